@@ -1,0 +1,1 @@
+"""Compatibility facts, fit rules, and readers of NVIDIA's tools."""

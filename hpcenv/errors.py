@@ -1,0 +1,46 @@
+"""The errors that hpcenv raises on purpose. Each says what went wrong and what to do next."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class HpcenvError(Exception):
+    """An operation failed."""
+
+    exit_status = 1
+
+    def __init__(self, message: str, *, fix: str) -> None:
+        super().__init__(message)
+        self.message = message
+        self.fix = fix
+
+
+class InputError(HpcenvError):
+    """A name, flag or file that the user gave is wrong."""
+
+    exit_status = 2
+
+
+class ProcessError(HpcenvError):
+    """Another program failed, could not start, or did not finish in time (`status` is then None)."""
+
+    def __init__(
+        self, message: str, *, fix: str, command: Sequence[str], status: int | None, stdout: str, stderr: str
+    ) -> None:
+        super().__init__(message, fix=fix)
+        self.command = list(command)
+        self.status = status
+        self.stdout = stdout
+        self.stderr = stderr
+
+
+def near_matches(word: str, known: Iterable[str], *, limit: int = 3) -> list[str]:
+    """The known words that `word` may be a misspelling of, best first."""
+    by_lower = {name.lower(): name for name in known}
+    return [by_lower[name] for name in difflib.get_close_matches(word.lower(), by_lower, n=limit)]
+
+
+def suggest(word: str, known: Iterable[str], *, otherwise: str) -> str:
+    """A fix for a name that does not exist: the nearest ones if there are any, or else `otherwise`."""
+    near = near_matches(word, known)
+    return f"did you mean {' or '.join(repr(name) for name in near)}?" if near else otherwise

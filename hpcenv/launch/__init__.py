@@ -1,0 +1,1 @@
+"""Submit jobs and follow them, on Slurm or on this machine."""

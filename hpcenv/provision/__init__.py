@@ -1,0 +1,1 @@
+"""Solve, lock and install environments, and pull images."""

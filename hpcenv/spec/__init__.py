@@ -1,0 +1,1 @@
+"""The product's words as models, and readers of users' files."""

@@ -1,0 +1,1 @@
+"""Builds, names, job records and reports on disk."""

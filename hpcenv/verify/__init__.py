@@ -1,0 +1,1 @@
+"""Plan the probes of a verification, and judge the facts that they gather."""
