@@ -1,0 +1,47 @@
+"""Everything that the lab needs on a fresh Debian 12."""
+
+import sys
+from functools import partial
+
+from . import apt, cache, conda, nvidia, tools
+from .errors import LabError
+
+DEBIAN_PACKAGES = (
+    "ca-certificates",
+    "dataset-fashion-mnist",
+    "docker-registry",
+    "gcc",
+    "libc6-dev",
+    "lmod",
+    # The -core packages are the programs alone, with no system database or service.
+    "mariadb-client-core",
+    "mariadb-server-core",
+    "munge",
+    "slurm-client",
+    "slurmctld",
+    "slurmd",
+    "slurmdbd",
+    "tcsh",
+    "zsh",
+)
+
+# One prefix each: both runtimes install a program named singularity.
+CONDA_TOOLS = {
+    tools.APPTAINER_PREFIX: "apptainer",
+    tools.SINGULARITY_PREFIX: "singularity 3.8.*",
+    tools.ENVIRONMENT_MODULES_PREFIX: "environment-modules",
+}
+
+
+def install() -> None:
+    """Install what is missing."""
+    if apt.missing(DEBIAN_PACKAGES) or not tools.PACKAGE_CACHE.is_dir():
+        with cache.writing("apt"):
+            apt.install(DEBIAN_PACKAGES)
+            tools.PACKAGE_CACHE.mkdir(exist_ok=True)
+    for prefix, spec in CONDA_TOOLS.items():
+        cache.ensure(prefix, spec, partial(conda.create, specs=[spec]))
+    try:
+        cache.ensure(tools.NVIDIA_PREFIX, " ".join(nvidia.PACKAGES), nvidia.unpack)
+    except LabError as error:
+        print(f"lab: going without NVIDIA's tools: {error}", file=sys.stderr)
