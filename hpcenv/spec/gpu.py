@@ -42,6 +42,8 @@ class GpuInventory(Model):
 
     driver_version: str | None = None
     cuda_version: str | None = None
+    # More than len(gpus) when nvidia-smi was asked for some of them with -i.
+    attached_gpus: int | None = None
     gpus: list[Gpu] = Field(default_factory=list)
     problems: list[str] = Field(default_factory=list)
     failure: DriverFailure | None = None
