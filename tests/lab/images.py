@@ -1,0 +1,53 @@
+"""The lab's container images, built with no Docker engine and no public registry."""
+
+import hashlib
+import tempfile
+from functools import partial
+from pathlib import Path
+
+from . import cache, layers, oci
+from .errors import LabError
+from .registry import Registry
+from .tools import CACHE
+
+LAYERS = {
+    "shell": layers.shell,
+    "python": layers.python,
+    "tensorflow": partial(layers.tensorflow, requirement="tensorflow==2.0.0"),
+    "tensorflow-gpu": partial(layers.tensorflow, requirement="tensorflow-gpu==2.0.0"),
+    "cuda": layers.cuda,
+}
+
+IMAGES = {
+    "lab/shell:1": ("shell",),
+    "lab/python:1": ("shell", "python"),
+    "tensorflow/tensorflow:2.0.0-py3": ("shell", "python", "tensorflow"),
+    "tensorflow/tensorflow:2.0.0-gpu-py3": ("shell", "python", "tensorflow-gpu", "cuda"),
+}
+
+
+def publish(registry: Registry, name: str) -> str:
+    """Push one of IMAGES, building the layers that are not cached. Return its manifest's digest."""
+    if name not in IMAGES:
+        raise LabError(f"the lab has no image {name}; it has {', '.join(IMAGES)}")
+    address = registry.address
+    env = {"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
+    if "cuda" in IMAGES[name]:
+        env["LD_LIBRARY_PATH"] = f"/{layers.CUDA_LIBRARIES}"
+    if any(layer.startswith("tensorflow") for layer in IMAGES[name]):
+        env["NO_GCE_CHECK"] = "true"  # Or TensorFlow may probe a cloud's metadata address.
+    return oci.push(address, name, [_layer(layer) for layer in IMAGES[name]], env)
+
+
+def _layer(name: str) -> oci.Layer:
+    def build(folder: Path) -> None:
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            root = Path(scratch, "root")
+            root.mkdir()
+            LAYERS[name](root)
+            (folder / "digest").write_text(oci.pack(root, folder / "layer.tar").digest)
+
+    folder = CACHE / "layers" / f"{name}-layer"
+    # Any edit to the layers' definitions rebuilds them.
+    cache.ensure(folder, hashlib.sha256(Path(layers.__file__).read_bytes()).hexdigest(), build)
+    return oci.Layer(folder / "layer.tar", (folder / "digest").read_text())
