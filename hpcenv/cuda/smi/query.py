@@ -53,7 +53,7 @@ def _inventory(root: Element) -> GpuInventory:
     if cards and attached is None:
         raise unreadable("the start of the -q report is missing: it has no 'Attached GPUs' line")
     for card in cards:
-        if len(card) == 0:
+        if not any(card.itertext()):
             raise unreadable(
                 f"the -q report is cut short or has lost its indentation at GPU {card.get('id')}"
             )

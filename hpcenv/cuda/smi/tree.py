@@ -58,6 +58,8 @@ def _gpu(card: Element, index: int | None) -> Gpu:
 
 def _memory(owner: Element) -> int | None:
     total = owner.findtext("fb_memory_usage/total") or owner.findtext("shared_fb_memory_usage/total")
+    if total and values.number(total) is not None:
+        raise values.unreadable(f"the report is cut short at {values.quoted(total)}: the amount has no unit")
     return values.mebibytes(total)
 
 

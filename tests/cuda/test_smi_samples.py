@@ -1,0 +1,51 @@
+"""Real captures, which are kept beside the repository."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from hpcenv.cuda.smi import parse, read_file
+from hpcenv.errors import InputError
+
+SAMPLES = Path(__file__).resolve().parents[3] / "shared" / "samples" / "nvidia-smi"
+if not (SAMPLES / "expected.json").is_file():
+    pytest.skip("the nvidia-smi captures are not beside this checkout", allow_module_level=True)
+
+EXPECTED = json.loads((SAMPLES / "expected.json").read_text())
+FAILURE_IDS = {
+    None: None,
+    "driver_not_loaded": "no-driver",
+    "no_devices": "no-devices",
+    "device_handle_unknown_error": "unknown-error",
+}
+SICK_GPUS = {"query-535-8x4090-unknown-error-field.txt": 8}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_capture_matches_its_expectation(name):
+    expected, found = EXPECTED[name], read_file(SAMPLES / name)
+    assert (found.driver_version, found.cuda_version) == (
+        expected["driver_version"],
+        expected["cuda_version"],
+    )
+    for gpu, wanted in zip(found.gpus, expected["gpus"], strict=True):
+        keys = {"name_truncated": False, "mig_devices": 0, "compute_cap": None} | wanted
+        assert gpu.model_dump(include=set(keys)) == keys
+    assert (found.failure and found.failure.id) == FAILURE_IDS[expected["error"]]
+    if expected["error"]:
+        assert found.problems == [(SAMPLES / name).read_text().strip()]
+    else:
+        assert len(found.problems) == SICK_GPUS.get(name, 0)
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name.startswith("table")])
+def test_a_table_cut_at_any_line_never_loses_gpus_silently(name):
+    lines = (SAMPLES / name).read_text().splitlines(keepends=True)
+    whole = parse("".join(lines))
+    for length in range(len(lines)):
+        try:
+            found = parse("".join(lines[:length]))
+        except InputError:
+            continue
+        assert found.problems or found.gpus == whole.gpus, length
