@@ -1,7 +1,9 @@
 """Everything that the lab needs on a fresh Debian 12."""
 
+import shlex
 import sys
 from functools import partial
+from pathlib import Path
 
 from . import apt, cache, conda, nvidia, tools
 from .errors import LabError
@@ -41,7 +43,21 @@ def install() -> None:
             tools.PACKAGE_CACHE.mkdir(exist_ok=True)
     for prefix, spec in CONDA_TOOLS.items():
         cache.ensure(prefix, spec, partial(conda.create, specs=[spec]))
+    _skip_sif_compression(tools.APPTAINER_PREFIX)
     try:
         cache.ensure(tools.NVIDIA_PREFIX, " ".join(nvidia.PACKAGES), nvidia.unpack)
     except LabError as error:
         print(f"lab: going without NVIDIA's tools: {error}", file=sys.stderr)
+
+
+def _skip_sif_compression(prefix: Path) -> None:
+    """Compressing the GPU image takes minutes, and `apptainer pull` has no option against it."""
+    # Apptainer looks here before it looks on PATH.
+    wrapper = prefix / "libexec/apptainer/bin/mksquashfs"
+    script = f'#!/bin/sh\nexec {shlex.quote(str(prefix / "bin/mksquashfs"))} "$@" -noD -noF\n'
+    if not wrapper.exists() or wrapper.read_text() != script:
+        with cache.writing(prefix.name):
+            draft = wrapper.with_suffix(".new")
+            draft.write_text(script)
+            draft.chmod(0o755)
+            draft.replace(wrapper)
