@@ -61,7 +61,7 @@ def shell(root: Path) -> None:
     _copy_from_host(root, [*programs, *map(Path, set(linked)), *(SYSTEM_LIBRARIES / name for name in GLIBC)])
     shutil.copytree("/usr/lib/locale/C.utf8", root / "usr/lib/locale/C.utf8")
     (root / "usr/bin/sh").symlink_to("dash")
-    (root / "etc/passwd").write_text("root:x:0:0:root:/root:/bin/bash\n")
+    (root / "etc/passwd").write_text("root:x:0:0:root:/:/bin/bash\n")
     (root / "etc/group").write_text("root:x:0:\n")
 
 
