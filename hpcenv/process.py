@@ -4,7 +4,9 @@ import contextlib
 import os
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from hpcenv.errors import ProcessError
@@ -18,10 +20,12 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     stdin: str = "",
+    watch: Callable[[str], None] | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a program and capture its output.
 
     Raises ProcessError if it cannot start or outlasts `timeout` seconds, and with `check` if it exits non-zero.
+    `watch` is called a few times a second with all that the program has printed so far.
     """
     words = [str(word) for word in command]
     program = Path(words[0]).name
@@ -30,21 +34,24 @@ def run(
         return ProcessError(f"{program} {what}", fix=fix, command=words, status=status, stdout=out, stderr=err)
 
     try:
-        child = subprocess.Popen(
-            words,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            encoding="utf-8",
-            errors="replace",
-            env=env,
-            cwd=cwd,
-            process_group=0,
-        )
+        with tempfile.TemporaryFile() as source:
+            source.write(os.fsencode(stdin))
+            source.seek(0)
+            child = subprocess.Popen(
+                words,
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                encoding="utf-8",
+                errors="replace",
+                env=env,
+                cwd=cwd,
+                process_group=0,
+            )
     except OSError as error:
         raise failure(f"cannot be run: {error.strerror}", f"install {program}, or put it on PATH") from None
     try:
-        stdout, stderr = child.communicate(stdin, timeout=timeout)
+        stdout, stderr = _collect(child, time.monotonic() + timeout, watch)
     except subprocess.TimeoutExpired:
         _stop(child)
         raise failure(f"did not finish in {timeout:g} s", "try again; if it recurs, tell your site") from None
@@ -55,6 +62,19 @@ def run(
         what = f"{describe_status(child.returncode)}:\n{tail(stderr or stdout)}"
         raise failure(what, f"see {program}'s message above", child.returncode, stdout, stderr)
     return subprocess.CompletedProcess(words, child.returncode, stdout, stderr)
+
+
+def _collect(
+    child: subprocess.Popen[str], deadline: float, watch: Callable[[str], None] | None
+) -> tuple[str, str]:
+    while True:
+        left = deadline - time.monotonic()
+        try:
+            return child.communicate(timeout=min(left, 0.2) if watch else left)
+        except subprocess.TimeoutExpired as pause:
+            if watch is None or left <= 0:
+                raise
+            watch(((pause.stderr or b"") + (pause.stdout or b"")).decode(errors="replace"))
 
 
 def _stop(child: subprocess.Popen[str]) -> None:

@@ -1,9 +1,49 @@
-"""The base of every model."""
+"""The base of every model, and the field types that several of them share."""
 
-from pydantic import BaseModel, ConfigDict
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict
+
+from hpcenv.errors import InputError
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")
 
 
 class Model(BaseModel):
     """An immutable value that refuses keys it does not know."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+def _one_line(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError(f"{text!r} holds a line break or another control character")
+    return text
+
+
+def _variable_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
+        raise ValueError(f"{text!r} is not a variable name: use letters, digits and _")
+    return text
+
+
+def _known_format(version: int) -> int:
+    if version != 1:
+        raise ValueError(f"format {version} is not one that this hpcenv reads; a newer hpcenv may")
+    return version
+
+
+Line = Annotated[str, AfterValidator(_one_line)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+FormatVersion = Annotated[int, AfterValidator(_known_format)]
+
+
+def checked_name(name: str) -> str:
+    """An environment's name, which is also used as a file name."""
+    if not _NAME.fullmatch(name):
+        raise InputError(
+            f"{name!r} cannot be the name of an environment",
+            fix="give --name up to 64 letters, digits and _ . + -, starting with a letter or digit",
+        )
+    return name

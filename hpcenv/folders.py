@@ -1,0 +1,58 @@
+"""Where hpcenv looks for things. Standard library only, since `hpcenv run` must start quickly."""
+
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds recipes/, envs/ and templates/ inside the package; a checkout holds them beside it.
+SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
+NODE_PROGRAMS = _PACKAGE / "node"
+
+
+def expand(path: str | Path) -> Path:
+    """An absolute path, with `~` and `$VARIABLES` filled in."""
+    return Path(os.path.abspath(os.path.expanduser(os.path.expandvars(path))))
+
+
+def _xdg(variable: str, default: str) -> Path:
+    return expand(os.environ.get(variable) or default) / "hpcenv"
+
+
+def home(from_profile: str | Path | None) -> Path:
+    """The folder for state and, unless the profile moves them, builds."""
+    return expand(os.environ.get("HPCENV_HOME") or from_profile or _xdg("XDG_DATA_HOME", "~/.local/share"))
+
+
+def cache(from_profile: str | Path | None) -> Path:
+    """The folder for downloads."""
+    return expand(os.environ.get("HPCENV_CACHE") or from_profile or _xdg("XDG_CACHE_HOME", "~/.cache"))
+
+
+def search_path() -> list[Path]:
+    """Folders that may hold site.yaml, recipes/, envs/ and templates/. The first to hold a file wins."""
+    extra = [expand(entry) for entry in os.environ.get("HPCENV_PATH", "").split(":") if entry]
+    return [*extra, _xdg("XDG_CONFIG_HOME", "~/.config"), Path("/etc/hpcenv"), SHIPPED]
+
+
+def find(*relative: str) -> Path | None:
+    """The first file on the search path with one of these relative names."""
+    candidates = (folder / name for folder in search_path() for name in relative)
+    return next((path for path in candidates if os.path.isfile(path)), None)
+
+
+def named_files(subfolder: str) -> dict[str, Path]:
+    """The YAML files in one subfolder of the search path, by name."""
+    return {
+        path.stem: path
+        for folder in reversed(search_path())
+        for pattern in ("*.yml", "*.yaml")
+        for path in sorted((folder / subfolder).glob(pattern))
+    }
+
+
+def site_file(chosen: str | None) -> Path | None:
+    """The profile that a name or path stands for, which may not exist; with neither, the default if any."""
+    chosen = chosen or os.environ.get("HPCENV_SITE")
+    if not chosen:
+        return find("site.yaml", "site.yml")
+    return named_files("recipes/sites").get(chosen) or expand(chosen)

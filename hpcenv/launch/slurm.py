@@ -1,0 +1,108 @@
+"""Questions to Slurm. Its --json output ignores filters in 22.05, so these ask for delimited text."""
+
+import contextlib
+import os
+import re
+import shutil
+from dataclasses import dataclass
+
+from hpcenv import process
+from hpcenv.errors import ProcessError
+from hpcenv.spec.resources import minutes
+
+_TIMEOUT = 60
+_FINAL = {
+    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED",
+    "REVOKED", "TIMEOUT",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class JobState:
+    state: str
+    reason: str = ""
+    node: str = ""
+    partition: str = ""
+
+    @property
+    def ended(self) -> bool:
+        return self.state in _FINAL
+
+
+@dataclass(frozen=True)
+class NodeGroup:
+    """The nodes of one partition that are alike."""
+
+    partition: str
+    up: bool
+    max_minutes: float
+    gres: tuple[str, ...]
+
+
+def is_installed() -> bool:
+    return all(shutil.which(program) for program in ("sbatch", "squeue", "srun"))
+
+
+def in_job() -> bool:
+    return "SLURM_JOB_ID" in os.environ
+
+
+def on_login_node() -> bool:
+    return is_installed() and not in_job()
+
+
+def _ask(*command: str) -> list[list[str]]:
+    # Users set SQUEUE_PARTITION and the like for their own eyes; here they would hide the job.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_"))}
+    output = process.run(command, timeout=_TIMEOUT, env=env).stdout
+    return [[field.strip() for field in line.split("|")] for line in output.splitlines() if "|" in line]
+
+
+def queue_state(job_id: str) -> JobState | None:
+    """None once Slurm has forgotten the job. Raises ProcessError if the controller does not answer."""
+    try:
+        rows = _ask("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%N|%P|%r")
+    except ProcessError as error:
+        if "Invalid job id" in error.stderr:
+            return None
+        raise
+    if not rows:
+        return None
+    state, node, partition, reason, *_ = rows[0]
+    return JobState(state, "" if reason == "None" else reason, node, partition)
+
+
+def accounted_state(job_id: str) -> JobState | None:
+    """What accounting remembers; None where there is none."""
+    with contextlib.suppress(ProcessError):
+        for state, node in _ask("sacct", "-nPX", f"--jobs={job_id}", "--format=State,NodeList"):
+            # States read like "CANCELLED by 1000".
+            return JobState(state.partition(" ")[0], node="" if node == "None assigned" else node)
+    return None
+
+
+def is_active(job_id: str) -> bool:
+    """Whether a job may still be queued or running. In doubt, it may."""
+    try:
+        state = queue_state(job_id)
+    except ProcessError:
+        return True
+    return state is not None and not state.ended
+
+
+def cancel(job_id: str) -> None:
+    _ask("scancel", job_id)
+
+
+def node_groups() -> list[NodeGroup]:
+    """Empty if sinfo is closed to users."""
+    try:
+        rows = _ask("sinfo", "--noheader", "--format=%R|%a|%l|%G")
+    except ProcessError:
+        return []
+    return [NodeGroup(name, state == "up", minutes(limit), split_gres(gres)) for name, state, limit, gres in rows]
+
+
+def split_gres(text: str) -> tuple[str, ...]:
+    # The socket lists in parentheses hold commas too, and "(null)" means none.
+    return tuple(entry for entry in re.sub(r"\([^)]*\)", "", text).split(",") if entry)

@@ -1,0 +1,17 @@
+"""Read Fashion-MNIST, or the shipped part of it, from its four IDX files."""
+
+import gzip
+import os
+from typing import Any, Tuple
+
+import numpy as np
+
+
+def load(folder: str, split: str) -> Tuple[Any, Any]:
+    """Images scaled to 0..1, and labels. `split` is "train" or "t10k"."""
+
+    def read(name: str, header: int) -> Any:
+        with gzip.open(os.path.join(folder, "{}-{}-ubyte.gz".format(split, name))) as stream:
+            return np.frombuffer(stream.read(), np.uint8, offset=header)
+
+    return read("images-idx3", 16).reshape(-1, 28, 28).astype("float32") / 255, read("labels-idx1", 8)

@@ -1,0 +1,59 @@
+"""Probes of the NVIDIA driver, as the environment sees it."""
+
+import ctypes
+import os
+from typing import Any, Callable, Dict, Iterator
+
+import loaded
+
+Facts = Dict[str, Any]
+
+
+def nvml(options: Facts) -> Iterator[Facts]:
+    import pynvml
+
+    def ask(query: Callable[..., Any], *arguments: Any) -> Any:
+        # Cards and drivers differ in what they support, and a MIG card withholds its memory from a job.
+        try:
+            answer = query(*arguments)
+        except pynvml.NVMLError:
+            return None
+        return answer.decode() if isinstance(answer, bytes) else answer
+
+    pynvml.nvmlInit()
+    yield {"driver_version": ask(pynvml.nvmlSystemGetDriverVersion)}
+    gpus = []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        handle = ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+        if handle is None:
+            continue
+        memory = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
+        capability = ask(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
+        mig = ask(pynvml.nvmlDeviceGetMigMode, handle)
+        gpus.append(
+            {
+                "index": index,
+                "name": ask(pynvml.nvmlDeviceGetName, handle),
+                "uuid": ask(pynvml.nvmlDeviceGetUUID, handle),
+                "memory_total_mib": memory.total >> 20 if memory else None,
+                "compute_cap": "{}.{}".format(*capability) if capability else None,
+                "mig_enabled": bool(mig[0]) if mig else None,
+            }
+        )
+    yield {"gpus": gpus}
+
+
+def cuda_init(options: Facts) -> Iterator[Facts]:
+    yield {"uvm": os.path.exists("/dev/nvidia-uvm")}
+    cuda = ctypes.CDLL("libcuda.so.1")
+    yield {"path": loaded.path_of(cuda)}
+    code = cuda.cuInit(0)
+    yield {"code": code}
+    if code != 0:
+        name = ctypes.c_char_p()
+        cuda.cuGetErrorName(code, ctypes.byref(name))
+        raise RuntimeError("cuInit returned {} ({})".format(code, (name.value or b"unnamed").decode()))
+    count, version = ctypes.c_int(), ctypes.c_int()
+    cuda.cuDeviceGetCount(ctypes.byref(count))
+    cuda.cuDriverGetVersion(ctypes.byref(version))
+    yield {"devices": count.value, "cuda_version": "{}.{}".format(version.value // 1000, version.value % 1000 // 10)}

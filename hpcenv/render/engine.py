@@ -1,0 +1,43 @@
+"""Jinja, set up so that a template cannot forget to quote."""
+
+from typing import Any
+
+import jinja2
+
+from hpcenv import folders
+from hpcenv.errors import InputError
+from hpcenv.render import quoting
+
+
+class _Verbatim(str):
+    """Text that is already fit for the place where it goes."""
+
+    __slots__ = ()
+
+
+def _finalize(value: object) -> str:
+    return value if isinstance(value, _Verbatim) else quoting.shell(str(value))
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill in a shell template. Every `{{ value }}` becomes one quoted word, unless a filter says otherwise."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([folder / "templates" for folder in folders.search_path()]),
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(
+        words=lambda items: _Verbatim(" ".join(quoting.shell(str(item)) for item in items)),
+        directive=lambda text: _Verbatim(quoting.directive(text)),
+        comment=lambda text: _Verbatim(" ".join(str(text).split())),
+    )
+    try:
+        return environment.get_template(template).render(values)
+    except jinja2.TemplateError as error:
+        where = f"{error.filename}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else template
+        raise InputError(
+            f"{where}: {error.message}", fix="correct your own copy of the template, or delete it to use hpcenv's"
+        ) from None

@@ -1,0 +1,123 @@
+"""Read a user's YAML file into a model, with errors that name the file, the line and the fix."""
+
+import typing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from hpcenv.errors import InputError, suggest
+from hpcenv.spec.text import read_text
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 50_000
+MAX_DEPTH = 20
+
+M = TypeVar("M", bound=BaseModel)
+Location = tuple[str | int, ...]
+
+_EXPECTED = {
+    "string_type": "one value",
+    "tuple_type": "a list, such as [a, b]",
+    "dict_type": "lines of the form `key: value`",
+    "model_type": "lines of the form `key: value`",
+    "int_parsing": "a whole number",
+    "bool_parsing": "true or false",
+}
+
+
+@dataclass
+class Document:
+    """A YAML mapping in which every scalar is the text that was typed: `3.10` and `1:30:00` are not numbers."""
+
+    path: Path
+    data: dict[str, Any] = field(default_factory=dict)
+    lines: dict[Location, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        document = cls(path)
+        try:
+            root = yaml.compose(read_text(path, max_bytes=MAX_BYTES), Loader=yaml.SafeLoader)
+        except yaml.YAMLError as error:
+            mark = getattr(error, "problem_mark", None)
+            raise InputError(
+                f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {getattr(error, 'problem', error)}",
+                fix="indent with spaces, not tabs, and quote a value that holds ': ' or starts with a symbol",
+            ) from None
+        except RecursionError:
+            raise document._too_large() from None
+        data = document._convert(root, ()) if root else {}
+        if not isinstance(data, dict):
+            raise document.error((), "expected lines of the form `key: value`", fix="check that this is the right file")
+        document.data = data
+        return document
+
+    def error(self, location: Location, message: str, *, fix: str) -> InputError:
+        """An error at the line of a key or item, or of its nearest parent."""
+        while location and location not in self.lines:
+            location = location[:-1]
+        return InputError(f"{self.path}:{self.lines.get(location, 1)}: {message}", fix=fix)
+
+    def validate(self, model: type[M]) -> M:
+        try:
+            return model.model_validate(self.data)
+        except ValidationError as error:
+            # A newer format explains its unknown keys, and a misspelt key explains a missing one.
+            first = min(error.errors(), key=lambda e: (e["loc"] != ("format",), e["type"] != "extra_forbidden"))
+            raise self._explain(model, first) from None
+
+    def _explain(self, model: type[BaseModel], problem: ErrorDetails) -> InputError:
+        location = problem["loc"]
+        if problem["type"] == "extra_forbidden":
+            key, known = str(location[-1]), _keys_at(model, location[:-1])
+            fix = suggest(key, known, otherwise=f"the keys allowed here are {', '.join(known)}")
+            return self.error(location, f"unknown key {key!r}", fix=fix)
+        key = ".".join(part for part in location if isinstance(part, str) and part != "[key]")
+        if problem["type"] == "missing":
+            return self.error(location, f"{key} is missing", fix=f"add `{location[-1]}:` with a value")
+        what = f"expected {_EXPECTED[problem['type']]}" if problem["type"] in _EXPECTED else plain_message(problem)
+        return self.error(location, f"{key}: {what}" if key else what, fix="correct that line")
+
+    def _too_large(self) -> InputError:
+        return InputError(
+            f"{self.path} holds over {MAX_VALUES} values or nests over {MAX_DEPTH} deep",
+            fix="check that this is the right file",
+        )
+
+    def _convert(self, node: yaml.Node, location: Location) -> Any:
+        self.lines.setdefault(location, node.start_mark.line + 1)
+        if len(location) > MAX_DEPTH or len(self.lines) > MAX_VALUES:
+            raise self._too_large()
+        if isinstance(node, yaml.ScalarNode):
+            return None if node.tag.endswith(":null") else node.value
+        if isinstance(node, yaml.SequenceNode):
+            items = (self._convert(item, (*location, index)) for index, item in enumerate(node.value))
+            return [item for item in items if item is not None]
+        mapping = {}
+        for key, value in node.value:
+            here = (*location, str(key.value))
+            repeated = here in self.lines
+            self.lines[here] = key.start_mark.line + 1
+            if repeated:
+                raise self.error(here, f"{key.value!r} is given twice", fix="merge the two into one")
+            if (converted := self._convert(value, here)) is not None:
+                mapping[str(key.value)] = converted
+        return mapping
+
+
+def plain_message(problem: ErrorDetails) -> str:
+    """One of pydantic's messages, without its jargon."""
+    return problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+
+
+def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
+    for part in location:
+        if isinstance(part, str) and part in model.model_fields:
+            annotation = model.model_fields[part].annotation
+            options = (annotation, *typing.get_args(annotation))
+            model = next((o for o in options if isinstance(o, type) and issubclass(o, BaseModel)), model)
+    return list(model.model_fields)

@@ -1,0 +1,107 @@
+"""Packages: as asked for, as pinned, and as installed."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from pydantic import AfterValidator
+
+from hpcenv.spec.model import FormatVersion, Line, Model
+
+Manager = Literal["conda", "pip"]
+FrameworkName = Literal["tensorflow"]
+
+_FRAMEWORK_PACKAGES: dict[str, FrameworkName] = {
+    "tensorflow": "tensorflow",
+    "tensorflow-cpu": "tensorflow",
+    "tensorflow-gpu": "tensorflow",
+}
+
+
+def _requirement(text: str) -> str:
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a PyPI requirement such as 'tensorflow==2.0'") from None
+    return text
+
+
+PipRequirement = Annotated[Line, AfterValidator(_requirement)]
+
+
+def spec_name(spec: str) -> str:
+    """The package that a conda spec or PyPI requirement is about."""
+    return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip(), maxsplit=1)[0].lower()
+
+
+class Request(Model):
+    """What to solve for."""
+
+    channels: tuple[Line, ...] = ("conda-forge",)
+    conda: tuple[Line, ...] = ()
+    pip: tuple[PipRequirement, ...] = ()
+
+    def named_versions(self) -> list["Package"]:
+        """The packages that are asked for by version."""
+        groups: dict[Manager, tuple[str, ...]] = {"conda": self.conda, "pip": self.pip}
+        return [
+            Package(name=spec_name(spec), version=version[1], manager=manager)
+            for manager, specs in groups.items()
+            for spec in specs
+            if (version := re.search(r"[\w\]](?: *==?| ) *(\d+(?:\.\d+)+)", spec))
+        ]
+
+
+class Package(Model):
+    name: str
+    version: str
+    manager: Manager
+
+
+class Artifact(Package):
+    """One exact file. A pin has no `url`, so that it installs through any mirror."""
+
+    file: str
+    sha256: str | None = None
+    url: str | None = None
+    # The rest is for conda packages alone.
+    channel: str | None = None
+    subdir: str | None = None
+    build: str | None = None
+    build_number: int | None = None
+    noarch: Literal["python", "generic"] | None = None
+    md5: str | None = None
+    size: int | None = None
+    depends: tuple[str, ...] = ()
+
+    def summary(self) -> Package:
+        return Package(name=self.name, version=self.version, manager=self.manager)
+
+
+class Solution(Model):
+    """The exact files that satisfy a request on one platform."""
+
+    format: FormatVersion = 1
+    platform: str
+    request: Request
+    packages: tuple[Artifact, ...]
+
+    def of(self, manager: Manager) -> list[Artifact]:
+        return [package for package in self.packages if package.manager == manager]
+
+
+class Framework(Model):
+    name: FrameworkName
+    version: Line
+
+    def __str__(self) -> str:
+        return f"TensorFlow {self.version}"
+
+
+def framework_among(packages: Iterable[Package]) -> Framework | None:
+    for package in packages:
+        if name := _FRAMEWORK_PACKAGES.get(canonicalize_name(package.name)):
+            return Framework(name=name, version=package.version)
+    return None

@@ -1,0 +1,52 @@
+"""Checks and reports."""
+
+from datetime import datetime
+from typing import Literal
+
+from hpcenv.spec.model import FormatVersion, Model
+
+Status = Literal["pass", "warn", "fail", "skip"]
+
+
+class Check(Model):
+    id: str
+    status: Status
+    detail: str
+    fix: str | None = None
+
+    @classmethod
+    def passed(cls, id: str, detail: str) -> "Check":
+        return cls(id=id, status="pass", detail=detail)
+
+    @classmethod
+    def warned(cls, id: str, detail: str, *, fix: str) -> "Check":
+        return cls(id=id, status="warn", detail=detail, fix=fix)
+
+    @classmethod
+    def failed(cls, id: str, detail: str, *, fix: str) -> "Check":
+        return cls(id=id, status="fail", detail=detail, fix=fix)
+
+    @classmethod
+    def skipped(cls, id: str, detail: str) -> "Check":
+        return cls(id=id, status="skip", detail=detail)
+
+
+class Metrics(Model):
+    accuracy: float | None = None
+    train_seconds: float | None = None
+
+
+class Report(Model):
+    """The checks of one build on one node."""
+
+    format: FormatVersion = 1
+    name: str
+    build: str
+    node: str | None
+    job_id: str | None
+    created: datetime
+    ok: bool
+    driver_version: str | None = None
+    gpus_used: tuple[str, ...] = ()
+    metrics: Metrics = Metrics()
+    checks: tuple[Check, ...]

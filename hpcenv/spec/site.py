@@ -1,0 +1,100 @@
+"""A site profile: what one cluster offers and demands."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, PositiveInt
+
+from hpcenv import folders
+from hpcenv.errors import InputError, suggest
+from hpcenv.spec.document import Document
+from hpcenv.spec.model import FormatVersion, Line, Model
+from hpcenv.spec.resources import GpuStyle, Resources
+
+
+def _expanded(path: Path) -> Path:
+    for variable in re.findall(r"\$\{?(\w+)", str(path)):
+        if not os.environ.get(variable):
+            raise ValueError(f"{path} uses ${variable}, which is not set")
+    if not str(path).startswith(("/", "~", "$")):
+        raise ValueError(f"{path} should start with /, ~ or a $VARIABLE")
+    return folders.expand(path)
+
+
+def _url(text: str) -> str:
+    if not re.match(r"(https?|file)://", text):
+        raise ValueError("expected a URL that starts with https://, http:// or file://")
+    return text.rstrip("/")
+
+
+Folder = Annotated[Path, AfterValidator(_expanded)]
+Url = Annotated[Line, AfterValidator(_url)]
+
+
+class SiteModules(Model):
+    init: Folder | None = None
+    paths: tuple[Folder, ...] = ()
+    names: dict[Line, Line] = {}
+    always: tuple[Line, ...] = ()
+    purge: bool = True
+    on_login_node: bool = True
+
+
+class Mirrors(Model):
+    conda: Url | None = None
+    pypi: Url | None = None
+    registries: dict[Line, Line] = {}
+    fashion_mnist: Url | None = None
+
+
+class Storage(Model):
+    home: Folder | None = None
+    builds: Folder | None = None
+    cache: Folder | None = None
+    tmp: Folder | None = None
+    datasets: tuple[Folder, ...] = ()
+
+
+class SiteContainers(Model):
+    runtime: Line | None = None
+    modules: tuple[Line, ...] = ()
+    binds: tuple[Line, ...] = ()
+
+
+class Site(Model):
+    format: FormatVersion = 1
+    name: Line = ""
+    description: str = ""
+    jobs: Resources = Resources()
+    gpu_jobs: Resources = Resources()
+    install_jobs: Resources = Resources()
+    gpu_request: GpuStyle | None = None
+    install_as_job: bool = False
+    login_threads: PositiveInt = 4
+    cuda: Literal["conda", "modules"] | None = None
+    modules: SiteModules = SiteModules()
+    mirrors: Mirrors = Mirrors()
+    storage: Storage = Storage()
+    containers: SiteContainers = SiteContainers()
+
+    def apply(self, asked: Resources) -> Resources:
+        """A request with this site's defaults filled in, and its GPUs spelt this site's way."""
+        resources = (asked.over(self.gpu_jobs) if asked.gpu_request() else asked).over(self.jobs)
+        return resources.in_gpu_style(self.gpu_request) if self.gpu_request else resources
+
+
+def load_site(chosen: str | Path | None) -> Site:
+    """The profile with this name or path, or else that of HPCENV_SITE, site.yaml, or an empty one."""
+    path = folders.site_file(str(chosen) if chosen else None)
+    if path is None:
+        return Site()
+    if not path.exists():
+        name, known = str(chosen or os.environ["HPCENV_SITE"]), folders.named_files("recipes/sites")
+        raise InputError(
+            f"there is no site profile {name!r}{'' if chosen else ', which HPCENV_SITE names'}",
+            fix=suggest(name, known, otherwise=f"give the path of a profile, or one of: {', '.join(known)}"),
+        )
+    site = Document.read(path).validate(Site)
+    return site.model_copy(update={"name": site.name or path.stem})

@@ -1,0 +1,43 @@
+"""Records on a shared file system: whole or absent, with no locks."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from hpcenv.errors import HpcenvError
+from hpcenv.spec.document import plain_message
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def write_atomically(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        with draft.open("w", encoding="utf-8", errors="surrogateescape") as stream:
+            stream.write(text)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save(path: Path, record: BaseModel) -> None:
+    write_atomically(path, record.model_dump_json(indent=1) + "\n")
+
+
+def load(path: Path, model: type[M], *, fix: str) -> M:
+    """Read a record. `fix` says what to do if it is missing or damaged."""
+    try:
+        return model.model_validate_json(path.read_bytes())
+    except OSError as error:
+        raise HpcenvError(f"cannot read {path}: {error.strerror}", fix=fix) from None
+    except ValidationError as error:
+        for problem in error.errors():
+            if problem["loc"] == ("format",):
+                raise HpcenvError(f"{path}: {plain_message(problem)}", fix="upgrade hpcenv") from None
+        raise HpcenvError(f"{path} is damaged: {plain_message(error.errors()[0])}", fix=fix) from None

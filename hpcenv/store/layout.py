@@ -1,0 +1,30 @@
+"""Where each kind of state lives under HPCENV_HOME. Standard library only, for the sake of `hpcenv run`."""
+
+from pathlib import Path
+
+
+class Layout:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.names = home / "environments"
+        self.records = home / "records"
+        self.jobs = home / "jobs"
+        self.reports = home / "reports"
+
+    def name_file(self, name: str) -> Path:
+        return self.names / f"{name}.json"
+
+    def all_names(self) -> list[str]:
+        return sorted(path.stem for path in self.names.glob("[!.]*.json"))
+
+    def claim(self, build_id: str) -> Path:
+        return self.records / build_id / "claim.json"
+
+    def record(self, build_id: str) -> Path:
+        return self.records / build_id / "build.json"
+
+    def lock(self, build_id: str) -> Path:
+        return self.records / build_id / "conda-lock.yml"
+
+    def activation(self, build_id: str) -> Path:
+        return self.records / build_id / "activate.sh"
