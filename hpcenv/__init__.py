@@ -1,3 +1,50 @@
 """Deep-learning environments for Slurm clusters that provably work on the GPU."""
 
+import importlib
+
 __version__ = "0.1.0"
+
+# Each name is imported on first use, and `typing` not at all, since `hpcenv run` must start quickly.
+_EXPORTS = {
+    "api.catalog": ("info", "list_environments", "list_recipes", "remove"),
+    "api.creating": ("create", "plan", "pull_container"),
+    "api.hardware": ("gpus",),
+    "api.using": ("activate", "command_line", "render_script", "run"),
+    "api.verifying": ("verify_environments",),
+    "errors": ("HpcenvError", "InputError", "ProcessError"),
+    "progress": ("Progress", "Task"),
+    "spec.gpu": ("GpuInventory",),
+    "spec.report": ("Check", "Report"),
+    "spec.resources": ("Resources",),
+    "spec.results": ("Environment", "Listing", "Plan", "RecipeListing", "Removal", "Verification"),
+}
+__all__ = [
+    "Check", "Environment", "GpuInventory", "HpcenvError", "InputError", "Listing", "Plan", "ProcessError",
+    "Progress", "RecipeListing", "Removal", "Report", "Resources", "Task", "Verification", "activate",
+    "command_line", "create", "gpus", "info", "list_environments", "list_recipes", "plan", "pull_container",
+    "remove", "render_script", "run", "verify_environments",
+]  # fmt: skip
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hpcenv.api.catalog import info, list_environments, list_recipes, remove
+    from hpcenv.api.creating import create, plan, pull_container
+    from hpcenv.api.hardware import gpus
+    from hpcenv.api.using import activate, command_line, render_script, run
+    from hpcenv.api.verifying import verify_environments
+    from hpcenv.errors import HpcenvError, InputError, ProcessError
+    from hpcenv.progress import Progress, Task
+    from hpcenv.spec.gpu import GpuInventory
+    from hpcenv.spec.report import Check, Report
+    from hpcenv.spec.resources import Resources
+    from hpcenv.spec.results import Environment, Listing, Plan, RecipeListing, Removal, Verification
+else:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _EXPORTS.items():
+            if name in names:
+                return getattr(importlib.import_module(f"hpcenv.{module}"), name)
+        raise AttributeError(f"module 'hpcenv' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

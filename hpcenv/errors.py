@@ -1,7 +1,13 @@
 """The errors that hpcenv raises on purpose. Each says what went wrong and what to do next."""
 
 import difflib
+import errno
 from collections.abc import Iterable, Sequence
+
+DISK_FULL_FIX = (
+    "free some space or inodes, or move to a larger file system with HPCENV_HOME, HPCENV_CACHE and TMPDIR, "
+    "or with `storage` in the site profile"
+)
 
 
 class HpcenvError(Exception):
@@ -32,6 +38,14 @@ class ProcessError(HpcenvError):
         self.status = status
         self.stdout = stdout
         self.stderr = stderr
+
+
+def from_os_error(error: OSError) -> HpcenvError:
+    """What the system refused, in hpcenv's form."""
+    fix = "check that path; HPCENV_HOME and HPCENV_CACHE must be folders that you can write to"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        fix = DISK_FULL_FIX
+    return HpcenvError(f"{error.filename}: {error.strerror}" if error.filename else str(error), fix=fix)
 
 
 def near_matches(word: str, known: Iterable[str], *, limit: int = 3) -> list[str]:

@@ -64,9 +64,7 @@ def run(
     return subprocess.CompletedProcess(words, child.returncode, stdout, stderr)
 
 
-def _collect(
-    child: subprocess.Popen[str], deadline: float, watch: Callable[[str], None] | None
-) -> tuple[str, str]:
+def _collect(child: subprocess.Popen[str], deadline: float, watch: Callable[[str], None] | None) -> tuple[str, str]:
     while True:
         left = deadline - time.monotonic()
         try:
@@ -83,6 +81,14 @@ def _stop(child: subprocess.Popen[str]) -> None:
     # A process stuck in a sick driver or file system outlives even SIGKILL.
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.communicate(timeout=5)
+
+
+def interrupt_on_termination() -> None:
+    """Treat SIGTERM and a closed terminal like Ctrl-C, so that jobs are cancelled and drafts deleted."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a hang-up is ignored and should stay so.
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
 
 
 def describe_status(status: int) -> str:

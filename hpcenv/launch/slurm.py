@@ -51,6 +51,12 @@ def on_login_node() -> bool:
     return is_installed() and not in_job()
 
 
+def allocated_cpus() -> int | None:
+    """This job's share of the node, which not every site enforces."""
+    count = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    return int(count) if count.isdigit() else None
+
+
 def _ask(*command: str) -> list[list[str]]:
     # Users set SQUEUE_PARTITION and the like for their own eyes; here they would hide the job.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_"))}

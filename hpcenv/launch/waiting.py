@@ -43,7 +43,7 @@ def wait(job_id: str, folder: JobFolder, progress: Progress, watch: Callable[[],
     last = JobState("SUBMITTED")
     pause, next_poll, answered = 0.5, 0.0, time.monotonic()
     script_ended: float | None = None
-    with progress.task(f"job {job_id}") as task:
+    with progress.task(f"waiting for job {job_id}") as task:
         while not last.ended:
             now = time.monotonic()
             if script_ended is None and recorded_status(folder) is not None:

@@ -90,7 +90,11 @@ def compute(options: Facts) -> Iterator[Facts]:
     tf.config.set_soft_device_placement(False)
     operations = (
         ("matmul", reference.matmul(), tf.matmul),
-        ("convolution", reference.convolution(), lambda images, kernel: tf.nn.conv2d(images, kernel, 1, "VALID")),
+        (
+            "convolution",
+            reference.convolution(),
+            lambda images, kernel: tf.nn.conv2d(images, kernel, 1, "VALID"),
+        ),
     )
     for name, (first, second, expected), operation in operations:
         results: Facts = {}
@@ -98,7 +102,10 @@ def compute(options: Facts) -> Iterator[Facts]:
             try:
                 with tf.device(device):
                     value = operation(tf.constant(first), tf.constant(second))
-                results[device] = {"ran_on": value.device, "difference": reference.relative_error(value.numpy(), expected)}
+                results[device] = {
+                    "ran_on": value.device,
+                    "difference": reference.relative_error(value.numpy(), expected),
+                }
             except (tf.errors.OpError, RuntimeError) as error:
                 results[device] = {"error": "{}: {}".format(type(error).__name__, error)}
             yield {name: results}

@@ -1,6 +1,8 @@
 """Run the probes of a plan, each in a process of its own, so that a crash or a hang is only a result.
 
-usage: run_probes.py FOLDER, where FOLDER holds plan.json and receives PROBE.json and PROBE.log.
+usage: run_probes.py FOLDER [--entered]
+
+FOLDER holds plan.json, and receives PROBE.json and PROBE.log. --entered first leaves a file of that name in it.
 """
 
 import importlib
@@ -75,7 +77,9 @@ def main(folder: str) -> int:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) == 3:
+    if sys.argv[2:] == ["--entered"]:
+        open(os.path.join(sys.argv[1], "entered"), "w").close()
+    elif sys.argv[2:]:
         gather(sys.argv[1], sys.argv[2])
-    else:
-        sys.exit(main(sys.argv[1]))
+        sys.exit(0)
+    sys.exit(main(sys.argv[1]))

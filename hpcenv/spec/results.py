@@ -37,6 +37,8 @@ class EnvironmentSummary(Model):
 class Environment(EnvironmentSummary):
     packages: tuple[Package, ...]
     last_report: Report | None = None
+    verification: Verification | None = None
+    """Set by `create --verify`."""
 
 
 class Listing(Model):

@@ -79,6 +79,10 @@ class Site(Model):
     storage: Storage = Storage()
     containers: SiteContainers = SiteContainers()
 
+    def module_names(self, *names: str) -> tuple[str, ...]:
+        """Modules by this site's names for them, each once."""
+        return tuple(dict.fromkeys(self.modules.names.get(name, name) for name in names))
+
     def apply(self, asked: Resources) -> Resources:
         """A request with this site's defaults filled in, and its GPUs spelt this site's way."""
         resources = (asked.over(self.gpu_jobs) if asked.gpu_request() else asked).over(self.jobs)

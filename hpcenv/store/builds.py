@@ -44,7 +44,9 @@ class Builds:
 
     def unknown(self, name: str) -> InputError:
         names = self.layout.all_names()
-        otherwise = f"use one of: {', '.join(names)}" if names else "make one with `hpcenv create`; see `hpcenv recipes`"
+        otherwise = (
+            f"use one of: {', '.join(names)}" if names else "make one with `hpcenv create`; see `hpcenv recipes`"
+        )
         return InputError(f"there is no environment {name!r}", fix=suggest(name, names, otherwise=otherwise))
 
     def current(self, name: str) -> Build:

@@ -204,9 +204,7 @@ def test_a_sick_gpu_is_listed_and_named(text, trouble):
     [
         query("    ECC Errors\n      Aggregate\n        DRAM Uncorrectable : 4"),
         query("    ECC Errors\n      Volatile\n        DRAM Correctable : 4"),
-        query(
-            "    Display Mode : Requested functionality has been deprecated\n    GPU Recovery Action : None"
-        ),
+        query("    Display Mode : Requested functionality has been deprecated\n    GPU Recovery Action : None"),
         xml("<processes><process_name>a&b <ERR!></process_name></processes>"),
     ],
     ids=["old-errors", "corrected-errors", "deprecated", "process-name"],

@@ -58,9 +58,7 @@ def _start_database(folder: Path, daemons: Daemons, port: int, password: str) ->
     ]
     run("mariadb-install-db", *options, "--skip-test-db", "--skip-name-resolve")
     grants = folder / "grants.sql"
-    _write_private(
-        grants, f"GRANT ALL ON slurm_acct_db.* TO slurm@'{LOOPBACK}' IDENTIFIED BY '{password}';\n"
-    )
+    _write_private(grants, f"GRANT ALL ON slurm_acct_db.* TO slurm@'{LOOPBACK}' IDENTIFIED BY '{password}';\n")
     daemons.start(
         "mariadb",
         "mariadbd",

@@ -28,9 +28,7 @@ def install(packages: Sequence[str]) -> None:
     # One broken source fails the whole update; if it is one that matters, the install says so.
     _as_root("apt-get", "update", check=False)
     with _services_held():
-        _as_root(
-            "apt-get", "install", "--yes", "--no-install-recommends", "-oDPkg::Lock::Timeout=300", *wanted
-        )
+        _as_root("apt-get", "install", "--yes", "--no-install-recommends", "-oDPkg::Lock::Timeout=300", *wanted)
     if shutil.which("systemctl"):
         for service in set(SERVICES) & set(wanted):
             _as_root("systemctl", "disable", service, check=False)

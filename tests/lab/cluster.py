@@ -46,9 +46,7 @@ class Cluster:
         if self.running:
             raise LabError(f"a cluster is already running in {self.directory}")
         if len(os.fsencode(self.directory)) > LONGEST_DIRECTORY:
-            raise LabError(
-                f"{self.directory} is too long for unix sockets; use {LONGEST_DIRECTORY} bytes or fewer"
-            )
+            raise LabError(f"{self.directory} is too long for unix sockets; use {LONGEST_DIRECTORY} bytes or fewer")
         host, address = _own_name()
         self._empty_folder()
         names = ["slurmctld", "slurmdbd", "mariadb", *NODES]

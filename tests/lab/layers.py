@@ -72,15 +72,11 @@ def python(root: Path) -> None:
     _delete(path for pattern in UNUSED_BY_PYTHON.split() for path in prefix.glob(pattern))
     _delete(path for path in (prefix / "bin").iterdir() if not path.name.startswith(("python", "pip")))
     # Wheels look for the C++ runtime in the system's folders, and Debian's is far smaller than conda's.
-    _copy_from_host(
-        root, [SYSTEM_LIBRARIES / name for name in ("libstdc++.so.6", "libgcc_s.so.1", "libcrypt.so.1")]
-    )
+    _copy_from_host(root, [SYSTEM_LIBRARIES / name for name in ("libstdc++.so.6", "libgcc_s.so.1", "libcrypt.so.1")])
     # Bytecode has to match the mtimes of the files as they were installed here.
     _delete(prefix.rglob("__pycache__"))
     standard_library = (root / SITE_PACKAGES).parent
-    run(
-        prefix / "bin/python", "-I", "-m", "compileall", "-q", "-x", "site-packages|lib2to3", standard_library
-    )
+    run(prefix / "bin/python", "-I", "-m", "compileall", "-q", "-x", "site-packages|lib2to3", standard_library)
 
 
 def tensorflow(root: Path, requirement: str) -> None:

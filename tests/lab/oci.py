@@ -52,8 +52,7 @@ def push(address: str, name: str, layers: Sequence[Layer], env: Mapping[str, str
             "mediaType": MANIFEST,
             "config": {"mediaType": CONFIG, "digest": _digest(config), "size": len(config)},
             "layers": [
-                {"mediaType": LAYER, "digest": layer.digest, "size": layer.archive.stat().st_size}
-                for layer in layers
+                {"mediaType": LAYER, "digest": layer.digest, "size": layer.archive.stat().st_size} for layer in layers
             ],
         }
     )

@@ -11,9 +11,7 @@ from hpcenv.spec.gpu import Gpu, GpuInventory
 
 Row = dict[str, str]
 
-WITH_HEADER = (
-    "save it with its header: 'nvidia-smi --query-gpu=index,name,memory.total,driver_version --format=csv'"
-)
+WITH_HEADER = "save it with its header: 'nvidia-smi --query-gpu=index,name,memory.total,driver_version --format=csv'"
 GPU_WORDS = re.compile(
     r"\b(NVIDIA |Tesla|GeForce|Quadro|GRID|TITAN|[RG]TX|Graphics Device|[ABHPV]\d{2,3}\b|GPU-[0-9a-f]{8})"
 )

@@ -37,10 +37,7 @@ def parse(text: str) -> GpuInventory:
 
 def _of_one_node(reports: list[GpuInventory]) -> list[GpuInventory]:
     """The reports, latest first, provided that they are repeats: a job's log often has several."""
-    nodes = {
-        (report.driver_version, *((gpu.name, gpu.uuid, gpu.bus_id) for gpu in report.gpus))
-        for report in reports
-    }
+    nodes = {(report.driver_version, *((gpu.name, gpu.uuid, gpu.bus_id) for gpu in report.gpus)) for report in reports}
     if len(nodes) > 1:
         raise unreadable(
             f"the text holds {len(reports)} nvidia-smi reports that list different GPUs or drivers",
@@ -63,6 +60,4 @@ def _not_nvidia_smi(lines: list[str]) -> InputError:
             "this looks like nvidia-smi CSV with no --query-gpu header, so its columns cannot be told apart",
             fix=csv_rows.WITH_HEADER,
         )
-    return unreadable(
-        f"this is not nvidia-smi's table, XML, -q, CSV or -L output: it starts with {quoted(filled[0])}"
-    )
+    return unreadable(f"this is not nvidia-smi's table, XML, -q, CSV or -L output: it starts with {quoted(filled[0])}")

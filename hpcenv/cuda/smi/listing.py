@@ -20,9 +20,7 @@ def read(lines: list[str]) -> list[GpuInventory]:
             lists[-1].append((card, []))
         elif part := _SLICE.fullmatch(line):
             if not lists:
-                raise values.unreadable(
-                    "the start of the -L list is missing: a MIG device comes before any GPU"
-                )
+                raise values.unreadable("the start of the -L list is missing: a MIG device comes before any GPU")
             lists[-1][-1][1].append(MigSlice(index=int(part[2]), profile=part[1], uuid=values.known(part[3])))
         elif _BEGUN.fullmatch(line) and (in_list or "(UUID" in line):
             raise values.unreadable(f"the -L list is cut short at {values.quoted(line)}")

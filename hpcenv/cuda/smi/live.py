@@ -43,9 +43,7 @@ def from_run(status: int, output: str) -> GpuInventory:
         )
         return _failed(by_status or unknown, output)
     if status != 0 and not found.problems:
-        return found.model_copy(
-            update={"problems": [f"{ending}: {by_status.cause}" if by_status else ending]}
-        )
+        return found.model_copy(update={"problems": [f"{ending}: {by_status.cause}" if by_status else ending]})
     return found
 
 

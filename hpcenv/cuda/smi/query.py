@@ -54,13 +54,9 @@ def _inventory(root: Element) -> GpuInventory:
         raise unreadable("the start of the -q report is missing: it has no 'Attached GPUs' line")
     for card in cards:
         if not any(card.itertext()):
-            raise unreadable(
-                f"the -q report is cut short or has lost its indentation at GPU {card.get('id')}"
-            )
+            raise unreadable(f"the -q report is cut short or has lost its indentation at GPU {card.get('id')}")
     if cards and _is_cut(cards[-1]):
-        raise unreadable(
-            f"the -q report is cut short in GPU {cards[-1].get('id')} ({len(cards)} of {attached})"
-        )
+        raise unreadable(f"the -q report is cut short in GPU {cards[-1].get('id')} ({len(cards)} of {attached})")
     found = tree.inventory(root)
     return found.model_copy(update={"problems": found.problems + health.missing_gpus(attached, len(cards))})
 

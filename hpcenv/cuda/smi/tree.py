@@ -48,9 +48,7 @@ def _gpu(card: Element, index: int | None) -> Gpu:
         uuid=values.known(card.findtext("uuid") or card.findtext("gpu_uuid")),
         bus_id=values.known(card.get("id")),
         memory_total_mib=_memory(card),
-        mig_enabled=values.enabled(
-            card.findtext("mig_mode/current_mig") or card.findtext("mig_mode/current")
-        ),
+        mig_enabled=values.enabled(card.findtext("mig_mode/current_mig") or card.findtext("mig_mode/current")),
         mig_devices=len(slices),
         mig_slices=slices,
     )

@@ -1,0 +1,7 @@
+"""python -m hpcenv"""
+
+import sys
+
+from hpcenv.cli.entry import main
+
+sys.exit(main())

@@ -1,0 +1,86 @@
+"""What there is: environments and recipes."""
+
+from typing import Any
+
+from hpcenv.api.workspace import SiteChoice, Workspace
+from hpcenv.errors import HpcenvError
+from hpcenv.launch.running import builds_in_use
+from hpcenv.progress import Progress
+from hpcenv.spec.build import Build
+from hpcenv.spec.recipe import load_recipe, recipe_files
+from hpcenv.spec.results import (
+    Environment,
+    EnvironmentSummary,
+    Listing,
+    RecipeListing,
+    RecipeSummary,
+    Removal,
+)
+
+
+def _summary(build: Build, workspace: Workspace) -> dict[str, Any]:
+    return {
+        **{
+            key: getattr(build, key)
+            for key in ("name", "kind", "path", "created", "recipe", "framework", "gpu", "cuda")
+        },
+        "present": build.witness.exists(),
+        "build": build.id,
+        "modules": build.modules.load if build.modules else (),
+        "lock": None if build.image else workspace.layout.lock(build.id),
+        "image": build.image.uri if build.image else None,
+        "digest": build.image.digest if build.image else None,
+    }
+
+
+def describe(build: Build, workspace: Workspace) -> Environment:
+    return Environment(
+        **_summary(build, workspace), packages=build.packages, last_report=workspace.reports.latest(build)
+    )
+
+
+def info(name: str, *, site: SiteChoice = None) -> Environment:
+    """One environment, with its packages and its latest report."""
+    workspace = Workspace(site)
+    return describe(workspace.build_of(name), workspace)
+
+
+def list_environments(*, site: SiteChoice = None) -> Listing:
+    """Every environment. One whose record cannot be read is among the `problems`."""
+    workspace = Workspace(site)
+    environments, problems = [], []
+    for name in workspace.layout.all_names():
+        try:
+            environments.append(EnvironmentSummary(**_summary(workspace.builds.current(name), workspace)))
+        except HpcenvError as error:
+            problems.append(f"{error.message}; {error.fix}")
+    return Listing(environments=tuple(environments), problems=tuple(problems))
+
+
+def list_recipes() -> RecipeListing:
+    """The recipes of the user, the site and hpcenv."""
+    recipes, problems = [], []
+    for name, path in sorted(recipe_files().items()):
+        try:
+            recipe = load_recipe(name)
+            recipes.append(RecipeSummary(name=name, kind=recipe.kind, description=recipe.description, file=path))
+        except HpcenvError as error:
+            problems.append(f"{error.message}; {error.fix}")
+    return RecipeListing(recipes=tuple(recipes), problems=tuple(problems))
+
+
+def remove(name: str, *, site: SiteChoice = None, progress: Progress | None = None) -> Removal:
+    """Delete an environment and its builds, except those that a job still uses. Its reports stay."""
+    workspace = Workspace(site, progress)
+    builds = workspace.builds
+    claims = [claim for claim in builds.claims(name) if not builds.is_under_way(claim)]
+    if not builds.exists(name) and not claims:
+        raise builds.unknown(name)
+    in_use = builds_in_use(workspace.jobs)
+    builds.unpublish(name)
+    unused = [claim for claim in claims if claim.id not in in_use]
+    with workspace.progress.task(f"deleting {name}"):
+        for claim in unused:
+            builds.delete(claim)
+    kept = tuple(claim.folder for claim in claims if claim.id in in_use)
+    return Removal(name=name, deleted=tuple(claim.folder for claim in unused), kept=kept)

@@ -1,0 +1,73 @@
+"""One user's store and site, as every workflow sees them."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcenv import folders
+from hpcenv.errors import HpcenvError, InputError
+from hpcenv.launch import slurm
+from hpcenv.progress import Progress
+from hpcenv.provision.workshop import Workshop
+from hpcenv.spec.build import Build
+from hpcenv.spec.recipe import load_recipe, recipe_files
+from hpcenv.spec.site import Site, load_site
+from hpcenv.store.builds import Builds
+from hpcenv.store.jobs import Jobs
+from hpcenv.store.layout import Layout
+from hpcenv.store.reports import Reports
+
+SiteChoice = Site | str | Path | None
+
+
+class Workspace:
+    def __init__(self, site: SiteChoice = None, progress: Progress | None = None) -> None:
+        self.site = site if isinstance(site, Site) else load_site(site)
+        self.progress = progress or Progress()
+        storage = self.site.storage
+        self.layout = Layout(folders.home(storage.home))
+        self.builds = Builds(self.layout, storage.builds or self.layout.home / "builds")
+        self.jobs = Jobs(self.layout)
+        self.reports = Reports(self.layout)
+        self.workshop = Workshop(
+            cache=folders.cache(storage.cache),
+            tmp=storage.tmp or Path(tempfile.gettempdir()),
+            mirrors=self.site.mirrors,
+            threads=self.site.login_threads if slurm.on_login_node() else slurm.allocated_cpus(),
+            progress=self.progress,
+        )
+
+    def build_of(self, name: str) -> Build:
+        """The current build of an environment, whether or not its files are still there."""
+        if not self.builds.exists(name) and name in recipe_files():
+            raise InputError(
+                f"there is no environment {name!r} yet, only a recipe of that name",
+                fix=f"make it with `hpcenv {_maker(name)} {name}`",
+            )
+        return self.builds.current(name)
+
+    def usable_build(self, name: str) -> Build:
+        build = self.build_of(name)
+        if not build.witness.exists():
+            raise HpcenvError(
+                f"the files of {name} are gone from {build.path}, perhaps in a purge of scratch",
+                fix=f"make it again with `hpcenv {'pull-container' if build.image else 'create'}`",
+            )
+        return build
+
+    def binds(self, asked: Sequence[str], builds: Sequence[Build]) -> tuple[str, ...]:
+        """The profile's binds and the user's, whose sources are made absolute and must exist."""
+        if asked and not any(build.image for build in builds):
+            self.progress.warn("--bind has no effect outside a container")
+            return ()
+        own = []
+        for bind in (entry for group in asked for entry in group.split(",") if entry):
+            source, colon, rest = bind.partition(":")
+            if not source or not folders.expand(source).exists():
+                raise InputError(f"--bind {bind}: there is no {source!r}", fix="write it as FOLDER or FOLDER:/TARGET")
+            own.append(f"{folders.expand(source)}{colon}{rest}")
+        return (*self.site.containers.binds, *own)
+
+
+def _maker(recipe: str) -> str:
+    return "pull-container" if load_recipe(recipe).image else "create"

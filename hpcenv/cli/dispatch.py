@@ -1,0 +1,59 @@
+"""Run a command, and turn whatever stops it into one message and an exit status."""
+
+import io
+import itertools
+import json
+import os
+import sys
+
+from typer._click.exceptions import NoSuchOption, UsageError
+
+from hpcenv import process
+from hpcenv.cli import terminal
+from hpcenv.cli.commands import app
+from hpcenv.errors import HpcenvError, InputError, from_os_error, suggest
+
+_INTERRUPTED = 130
+_TAKE_SLURM_FLAGS = ("create", "pull-container", "verify", "render")
+
+
+def dispatch(arguments: list[str]) -> int:
+    process.interrupt_on_termination()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = int(app(arguments or ["--help"], prog_name="hpcenv", standalone_mode=False) or 0)
+        sys.stdout.flush()
+        if status != _INTERRUPTED:
+            return status
+        error = HpcenvError("interrupted", fix="run the command again; nothing half-made was kept")
+        error.exit_status = _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except UsageError as problem:
+        error = _from_usage_error(problem)
+    except OSError as problem:
+        error = from_os_error(problem)
+    except HpcenvError as problem:
+        error = problem
+    if "--json" in itertools.takewhile(lambda word: word != "--", arguments):
+        print(json.dumps({"error": {"message": error.message, "fix": error.fix}}))
+    terminal.say_error(error)
+    return error.exit_status
+
+
+def _from_usage_error(problem: UsageError) -> InputError:
+    path = problem.ctx.command_path if problem.ctx else "hpcenv"
+    verb, fix = path.removeprefix("hpcenv").strip(), f"see `{path} --help`"
+    if isinstance(problem, NoSuchOption):
+        flag = problem.option_name
+        if verb in _TAKE_SLURM_FLAGS and flag.startswith("--"):
+            fix += f"; other options of sbatch go in as --sbatch='{flag}=VALUE'"
+        if verb in ("run", "render"):
+            fix += "; the command and its own options go after --"
+        known = [name for name in problem.possibilities or [] if name[2:4] == flag[2:4]]
+        return InputError(f"{path} has no option {flag}", fix=suggest(flag, known, otherwise=fix))
+    message, asks, near = problem.format_message().partition(" Did you mean ")
+    return InputError(message[:1].lower() + message[1:].rstrip("."), fix=f"did you mean {near}" if asks else fix)

@@ -1,0 +1,60 @@
+"""The entry point. It answers a plain `run` or `activate` from the stored script, before typer or pydantic load."""
+
+import json
+import os
+import signal
+import sys
+
+from hpcenv import folders
+from hpcenv.render import entering
+from hpcenv.store.layout import Layout
+
+
+def main() -> int:
+    arguments = sys.argv[1:]
+    match arguments:
+        case ["run", name, first, *rest] if not name.startswith("-") and not first.startswith("-"):
+            arguments = ["run", name, "--", first, *rest]
+    match arguments:
+        case ["run", name, "--", *command] if command and (activation := _stored_activation(name)):
+            become(entering.run_command(activation, command, container=False))
+        case ["activate", name] if not sys.stdout.isatty() and (activation := _stored_activation(name)):
+            sys.stdout.buffer.write(os.fsencode(entering.for_eval(activation, container=False)))
+            return 0
+
+    from hpcenv.cli.dispatch import dispatch
+
+    return dispatch(arguments)
+
+
+def become(command: list[str]) -> None:
+    """Replace this process, so that signals and the exit status are the command's own."""
+    # Python ignores these, and the command would inherit that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execvp(command[0], command)
+
+
+def _stored_activation(name: str) -> str | None:
+    """None unless this is a sound conda environment: the full program handles and explains all else."""
+    try:
+        layout = Layout(folders.home(_home_in_profile()))
+        build_id = json.loads(layout.name_file(name).read_bytes())["build"]
+        build = json.loads(layout.record(build_id).read_bytes())
+        if build["format"] == 1 and build["name"] == name and not build["image"] and os.path.exists(build["python"]):
+            return os.fsdecode(layout.activation(build_id).read_bytes())
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        pass
+    return None
+
+
+def _home_in_profile() -> str | None:
+    profile = None if os.environ.get("HPCENV_HOME") else folders.site_file(None)
+    if profile is None:
+        return None
+    import yaml
+
+    try:
+        return (yaml.safe_load(profile.read_bytes()).get("storage") or {}).get("home") or None
+    except yaml.YAMLError as error:
+        raise ValueError from error

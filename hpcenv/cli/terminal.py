@@ -1,0 +1,70 @@
+"""Progress and errors, on standard error."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+from rich import progress as bars
+from rich.console import Console
+from rich.filesize import decimal
+from rich.text import Text
+
+from hpcenv.errors import HpcenvError
+from hpcenv.progress import Progress, Task
+
+_console = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+def _say(label: str, style: str, message: str) -> None:
+    # A terminal that has been closed must not get in the way of cancelling a job.
+    with contextlib.suppress(OSError):
+        _console.print(Text.assemble((label, style), message.strip().replace("\n", "\n" + " " * (len(label) or 2))))
+
+
+def say_error(error: HpcenvError) -> None:
+    _say("error: ", "bold red", error.message)
+    _say("  fix: ", "bold", error.fix)
+
+
+class _Bar(Task):
+    def __init__(self, display: bars.Progress, description: str, in_bytes: bool) -> None:
+        self._display = display
+        self._id = display.add_task(description, total=None, detail="")
+        self._in_bytes = in_bytes
+
+    def update(self, *, done: float | None = None, total: float | None = None, detail: str | None = None) -> None:
+        amount = ""
+        if done is not None and self._in_bytes:
+            amount = decimal(int(done)) + (f" of {decimal(int(total))}" if total else "")
+        elif done is not None and total:
+            amount = f"{done:.0f}/{total:.0f}"
+        # A full bar would stop the clock while the step goes on.
+        shown = min(done, total * 0.999) if done is not None and total else done
+        self._display.update(self._id, completed=shown, total=total, detail=f"{amount} {detail or ''}".strip())
+
+
+class TerminalProgress(Progress):
+    """Live bars on a terminal, and one line a step in a log."""
+
+    def note(self, message: str) -> None:
+        _say("", "", message)
+
+    def warn(self, message: str) -> None:
+        _say("warning: ", "bold yellow", message)
+
+    @contextlib.contextmanager
+    def task(self, description: str, *, in_bytes: bool = False) -> Iterator[Task]:
+        if not sys.stderr.isatty():
+            self.note(f"{description}...")
+            yield Task()
+            return
+        columns = (
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(bar_width=20),
+            bars.TimeElapsedColumn(),
+            bars.TextColumn("{task.fields[detail]}", markup=False),
+        )
+        with bars.Progress(*columns, console=_console, transient=True, redirect_stdout=False) as display:
+            yield _Bar(display, description, in_bytes)
+            seconds = display.tasks[0].elapsed or 0
+        _console.print(Text(f"{description}: {seconds:.1f} s", style="dim"))

@@ -1,0 +1,119 @@
+"""py-rattler, in a worker process. Packages come and go as the fields of `Artifact`."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Any
+
+import rattler
+from rattler.install import InstallerReporter
+
+from hpcenv.provision import worker
+
+Fields = dict[str, Any]
+
+
+class _Reporter(InstallerReporter):
+    def __init__(self) -> None:
+        self.received: list[int] = []
+        self.linked = 0
+        self.scripts: list[str] = []
+        self.failed_scripts: list[str] = []
+        self.sent = 0.0
+
+    def _send(self) -> None:
+        if time.monotonic() - self.sent > 0.2:
+            self.sent = time.monotonic()
+            worker.send("progress", {"linked": self.linked, "received": sum(self.received)})
+
+    def on_download_start(self, cache_entry: int) -> int:
+        self.received.append(0)
+        return len(self.received) - 1
+
+    def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
+        self.received[download_idx] = progress
+        self._send()
+
+    def on_link_complete(self, index: int) -> None:
+        self.linked += 1
+        self._send()
+
+    def on_post_link_start(self, package_name: str, script_path: str) -> int:
+        self.scripts.append(package_name)
+        return len(self.scripts) - 1
+
+    def on_post_link_complete(self, index: int, success: bool) -> None:
+        if not success:
+            self.failed_scripts.append(self.scripts[index])
+
+
+async def _solve(request: Fields) -> list[Fields]:
+    virtual = [package.into_generic() for package in rattler.VirtualPackage.detect()]
+    if request["glibc"]:
+        glibc = rattler.GenericVirtualPackage(
+            rattler.PackageName("__glibc"), rattler.Version(request["glibc"]), rattler.BuildString("0")
+        )
+        virtual = [
+            glibc,
+            *(package for package in virtual if package.name.normalized in ("__unix", "__linux")),
+        ]
+    records = await rattler.solve(
+        [rattler.Channel(url) for url in request["channels"]],
+        request["specs"],
+        gateway=rattler.Gateway(Path(request["cache"]), max_concurrent_requests=request["threads"] or 50),
+        virtual_packages=virtual,
+    )
+    return [_fields(record) for record in records]
+
+
+def _fields(record: rattler.RepoDataRecord) -> Fields:
+    return {
+        "name": record.name.normalized,
+        "version": str(record.version),
+        "manager": "conda",
+        "file": record.file_name,
+        "url": record.url,
+        "channel": record.channel,
+        "subdir": record.subdir,
+        "build": str(record.build),
+        "build_number": record.build_number,
+        "noarch": "python" if record.noarch.python else "generic" if record.noarch.generic else None,
+        "sha256": record.sha256.hex() if record.sha256 else None,
+        "md5": record.md5.hex() if record.md5 else None,
+        "size": record.size,
+        "depends": record.depends,
+    }
+
+
+def _record(fields: Fields) -> rattler.RepoDataRecord:
+    package = rattler.PackageRecord(
+        fields["name"],
+        fields["version"],
+        rattler.BuildString(fields["build"]),
+        fields["build_number"],
+        fields["subdir"],
+        noarch=fields["noarch"],
+        depends=fields["depends"],
+        sha256=bytes.fromhex(fields["sha256"]) if fields["sha256"] else None,
+        md5=bytes.fromhex(fields["md5"]) if fields["md5"] else None,
+        size=fields["size"],
+    )
+    return rattler.RepoDataRecord(package, fields["file"], fields["url"], fields["url"].rsplit("/", 2)[0] + "/")
+
+
+async def _install(request: Fields) -> list[str]:
+    reporter = _Reporter()  # type: ignore[abstract]  # The methods left out do nothing.
+    await rattler.install(
+        [_record(fields) for fields in request["packages"]],
+        request["prefix"],
+        cache_dir=Path(request["cache"]),
+        installed_packages=[],
+        execute_link_scripts=True,
+        reporter=reporter,
+        config=rattler.Config.from_toml(f"[concurrency]\ndownloads = {request['threads'] or 16}"),
+    )
+    return reporter.failed_scripts
+
+
+if __name__ == "__main__":
+    worker.serve(lambda request: asyncio.run(_install(request) if "prefix" in request else _solve(request)))

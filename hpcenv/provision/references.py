@@ -1,0 +1,87 @@
+"""Image URIs, and where a site's mirrors send them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from hpcenv.errors import InputError, suggest
+
+_REMOTE = ("docker", "oras", "library", "shub", "https", "http")
+_ARCHIVES = ("docker-archive", "oci-archive", "oci")
+_REFERENCE = re.compile(
+    r"(?:(?P<host>[\w-]+(?:\.[\w-]+)+(?::\d+)?|[\w-]+:\d+|localhost)/)?"
+    r"(?P<repository>[a-z0-9][a-z0-9._/-]*)(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>sha256:[0-9a-f]{64}))?"
+)
+
+
+@dataclass(frozen=True)
+class Reference:
+    """An image in a registry. With no `host` it is in the runtime's default one."""
+
+    scheme: str
+    host: str | None
+    repository: str
+    tag: str | None
+    digest: str | None
+    plain_http: bool = False
+
+    def __str__(self) -> str:
+        # Runtimes refuse a tag and a digest together.
+        version = f"@{self.digest}" if self.digest else f":{self.tag or 'latest'}"
+        return f"{self.scheme}://{f'{self.host}/' if self.host else ''}{self.repository}{version}"
+
+    def through(self, mirrors: Mapping[str, str]) -> "Reference":
+        """The same image in the site's mirror of its registry, if there is one."""
+        mirror = mirrors.get(self.host or "default")
+        if mirror is None:
+            return self
+        host, _, below = re.sub(r"^\w+://", "", mirror).strip("/").partition("/")
+        # The default registry keeps its official images under library/, and so do its mirrors.
+        repository = self.repository if self.host or "/" in self.repository else f"library/{self.repository}"
+        return replace(
+            self,
+            host=host,
+            repository=f"{below}/{repository}".lstrip("/"),
+            plain_http=self.plain_http or mirror.startswith("http://"),
+        )
+
+
+def is_uri(text: str) -> bool:
+    return "://" in text or text.partition(":")[0] in _ARCHIVES
+
+
+def checked_uri(uri: str) -> str:
+    """The URI, with an archive's path made absolute."""
+    scheme, _, rest = uri.partition(":")
+    if scheme in _ARCHIVES:
+        path, colon, tag = rest.removeprefix("//").partition(":")
+        if not Path(path).exists():
+            raise InputError(f"there is no file {path}", fix="check the path")
+        return f"{scheme}:{Path(path).absolute()}{colon}{tag}"
+    if scheme not in _REMOTE or not rest.startswith("//") or rest == "//":
+        known = [f"{name}://" for name in _REMOTE]
+        fix = suggest(f"{scheme}://", set(known) - {f"{scheme}://"}, otherwise="write it as docker://OWNER/IMAGE:TAG")
+        raise InputError(f"{uri!r} is not the URI of an image", fix=fix)
+    parse(uri)
+    return uri
+
+
+def parse(uri: str, *, plain_http: bool = False) -> Reference | None:
+    """None for a URI that names a file, or an image of some other kind of service."""
+    scheme, _, rest = uri.partition("://")
+    if scheme not in ("docker", "oras"):
+        return None
+    if not (match := _REFERENCE.fullmatch(rest)):
+        raise InputError(
+            f"{uri!r} is not the URI of an image",
+            fix=f"write it as {scheme}://[HOST/]owner/image:TAG, in lower case",
+        )
+    return Reference(scheme=scheme, plain_http=plain_http, **match.groupdict())
+
+
+def default_name(uri: str) -> str:
+    """`tensorflow_2.0.0-py3` for docker://tensorflow/tensorflow:2.0.0-py3."""
+    last = re.split(r"[@?]", uri.rstrip("/").rpartition("/")[2])[0]
+    last = re.sub(r"(\.(sif|simg|tar|gz))+$|:latest$", "", last)
+    return re.sub(r"[^A-Za-z0-9_.+-]", "_", last)[:64]

@@ -1,0 +1,44 @@
+"""Disk space: checked before a long download, and recognised when it runs out."""
+
+import re
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcenv.errors import DISK_FULL_FIX, HpcenvError
+
+
+@dataclass(frozen=True)
+class Need:
+    folder: Path
+    size: int
+    purpose: str
+    setting: str
+    """What moves this folder elsewhere."""
+
+
+def require(needs: Iterable[Need]) -> None:
+    """Fail unless every file system can hold all that is to go on it. Quotas cannot be seen from here."""
+    by_device: dict[int, list[Need]] = {}
+    for need in needs:
+        by_device.setdefault(need.folder.stat().st_dev, []).append(need)
+    for group in by_device.values():
+        needed, free = sum(need.size for need in group), shutil.disk_usage(group[0].folder).free
+        if needed > free:
+            uses = " and ".join(f"{need.purpose} in {need.folder.parent}" for need in group)
+            raise HpcenvError(
+                f"about {size_text(needed)} is needed for {uses}, and {size_text(free)} is free",
+                fix=f"free some space, or point {' or '.join(need.setting for need in group)} at a larger file system",
+            )
+
+
+def shortage_in(output: str) -> HpcenvError | None:
+    """The error to raise if another program's output shows a full disk."""
+    if found := re.search(r".*(no space left on device|quota exceeded).*", output, re.IGNORECASE):
+        return HpcenvError(f"a disk or quota is full: {found[0].strip()[-300:]}", fix=DISK_FULL_FIX)
+    return None
+
+
+def size_text(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

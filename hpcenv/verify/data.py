@@ -1,0 +1,96 @@
+"""Fashion-MNIST: the shipped subset, and the full set, found here or downloaded."""
+
+import gzip
+import hashlib
+import os
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from hpcenv.errors import HpcenvError
+from hpcenv.provision.workshop import Workshop, without_credentials
+
+_ORIGIN = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion"
+_USUAL_FOLDERS = ("/usr/share/datasets/fashion-mnist", "~/.keras/datasets/fashion-mnist")
+_MAX_BYTES = 64 << 20
+
+# SHA-256 of each file once unpacked, since Debian and others compress them anew.
+FILES = {
+    "train-images-idx3-ubyte.gz": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
+    "train-labels-idx1-ubyte.gz": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
+    "t10k-images-idx3-ubyte.gz": "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b",
+    "t10k-labels-idx1-ubyte.gz": "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34",
+}
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """Data, how to train on it, and the least accuracy of a healthy stack (see docs/measurements.md)."""
+
+    folder: Path
+    epochs: int
+    batch_size: int
+    floor: float
+    minutes: int
+    """Time enough on one slow core."""
+
+
+SUBSET = Lesson(Path(__file__).with_name("fashion-mnist"), epochs=3, batch_size=64, floor=0.70, minutes=10)
+
+
+def full_set(places: tuple[Path, ...], workshop: Workshop) -> Lesson:
+    own = workshop.cache / "datasets" / "fashion-mnist"
+    candidates = [*places, *(place / "fashion-mnist" for place in places), own]
+    candidates += [Path(folder).expanduser() for folder in _USUAL_FOLDERS]
+    folder = next((one for one in candidates if all(_is_sound(one / name, name) for name in FILES)), None)
+    if folder:
+        workshop.progress.note(f"using the full Fashion-MNIST in {folder}")
+    else:
+        download(own, workshop)
+    return Lesson(folder or own, epochs=10, batch_size=32, floor=0.84, minutes=30)
+
+
+def _is_sound(path: Path, name: str) -> bool:
+    try:
+        with gzip.open(path) as stream:
+            return hashlib.sha256(stream.read(_MAX_BYTES)).hexdigest() == FILES[name]
+    except (OSError, EOFError, zlib.error):
+        return False
+
+
+def download(folder: Path, workshop: Workshop) -> None:
+    """Fetch the files that `folder` lacks. Each takes its name only once its checksum is right."""
+    origin = workshop.mirrors.fashion_mnist or _ORIGIN
+    fix = f"put the four .gz files of Fashion-MNIST in {folder}, or set mirrors.fashion_mnist in the site profile"
+    with workshop.scratch(folder) as scratch:
+        for name in FILES:
+            if _is_sound(folder / name, name):
+                continue
+            url = f"{origin}/{name}"
+            if problem := _fetch(url, scratch / name, workshop):
+                raise HpcenvError(without_credentials(f"cannot download {url}: {problem}"), fix=fix)
+            if not _is_sound(scratch / name, name):
+                raise HpcenvError(f"{without_credentials(url)} has the wrong checksum", fix=fix)
+            os.replace(scratch / name, folder / name)
+
+
+def _fetch(url: str, target: Path, workshop: Workshop) -> str | None:
+    """Returns what went wrong, if anything did."""
+    import requests
+
+    try:
+        with (
+            workshop.progress.task(f"downloading {target.name}", in_bytes=True) as task,
+            requests.get(url, stream=True, timeout=60) as response,
+            target.open("wb") as stream,
+        ):
+            if not response.ok:
+                return f"the server answered {response.status_code} {response.reason}"
+            for chunk in response.iter_content(1 << 16):
+                stream.write(chunk)
+                task.update(done=stream.tell(), total=int(response.headers.get("Content-Length", 0)) or None)
+                if stream.tell() > _MAX_BYTES:
+                    return "it is larger than the whole data set"
+    except requests.RequestException as error:
+        return f"no answer ({type(error).__name__})"
+    return None

@@ -1,0 +1,180 @@
+"""Turn one build's facts into a report, in which each fault fails once and what follows from it is skipped."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from hpcenv.spec.build import Build
+from hpcenv.spec.job import Outcome
+from hpcenv.spec.report import Check, Metrics, Report
+from hpcenv.verify import framework_checks, node_checks
+from hpcenv.verify.facts import Probe, Survey, read_end, read_probe
+from hpcenv.verify.staging import libraries_of
+
+_PROBES = ("nvml", "cuda_init", "framework", "libraries", "compute", "training")
+
+
+@dataclass
+class Examination:
+    """The checks of one build, as they are added in order."""
+
+    build: Build
+    folder: Path
+    probes: dict[str, Probe]
+    checks: list[Check] = field(default_factory=list)
+    unfinished: bool = False
+
+    @classmethod
+    def of(cls, build: Build, folder: Path) -> "Examination":
+        return cls(build, folder, {name: read_probe(folder, name) for name in _PROBES})
+
+    def log(self, probe: str) -> Path:
+        return self.folder / f"{probe}.log"
+
+    def failed(self, *ids: str) -> str | None:
+        """The first of these checks that has failed."""
+        return next((c.id for c in self.checks if c.status == "fail" and c.id.partition(":")[0] in ids), None)
+
+    def add(self, id: str, rule: Callable[[], Check], *, probe: str, after: tuple[str, ...]) -> None:
+        """Apply a rule to a probe's facts. A failure that an earlier one explains becomes a skip."""
+        cause = self.failed(*after)
+        check = rule() if self.probes[probe].ran else None
+        if check is None or (cause and check.status != "pass"):
+            self.unfinished |= not cause
+            check = Check.skipped(id, f"since {cause} failed" if cause else "the job did not get this far")
+        self.checks.append(check)
+
+    def check_entry(self) -> None:
+        entered, log = (self.folder / "entered").exists(), read_end(self.folder / "step.log")
+        if entered or log.strip():
+            self.checks.append(node_checks.environment(self.build, entered=entered, log=log))
+        else:
+            self.unfinished = True
+            self.checks.append(Check.skipped("environment", "the job did not get this far"))
+
+    def check_driver(self, survey: Survey) -> None:
+        check = node_checks.driver(survey, self.probes["nvml"], container=self.build.image is not None)
+        if check.status == "fail" and self.failed("allocation"):
+            check = Check.skipped("driver", "since allocation failed")
+        self.checks.append(check)
+        probe = self.probes["cuda_init"]
+        if not self.build.python and not probe.ran:
+            self.checks.append(Check.skipped("cuda-init", "neither the environment nor the node has Python 3.6"))
+            return
+        after = ("allocation", "environment", "driver")
+        self.add("cuda-init", lambda: node_checks.cuda_init(survey, probe), probe="cuda_init", after=after)
+
+    def check_import(self) -> None:
+        build, probe, log = self.build, self.probes["framework"], self.log("framework")
+        self.add(
+            "import",
+            lambda: framework_checks.imported(build, probe, log),
+            probe="framework",
+            after=("environment",),
+        )
+
+    def check_libraries(self) -> None:
+        sonames, probe = libraries_of(self.build), self.probes["libraries"]
+        if not sonames:
+            if self.build.gpu:
+                self.checks.append(Check.skipped("library", f"hpcenv has no list of them for {self.build.framework}"))
+        elif probe.ok:
+            self.checks += [framework_checks.library(self.build, soname, probe) for soname in sonames]
+        else:
+            broken = f"loading the CUDA libraries fails: {probe.trouble}"
+            check = Check.failed("library", broken, fix=f"see {self.log('libraries')}")
+            self.add("library", lambda: check, probe="libraries", after=("environment", "import"))
+
+    def check_work(self, floor: float, *, gpu: bool) -> None:
+        compute, trained, log = self.probes["compute"], self.probes["training"], self.log("compute")
+        causes: tuple[str, ...] = ("environment", "import")
+        causes += ("allocation", "driver", "cuda-init", "library") if gpu else ()
+        if gpu and compute.facts.get("devices") == []:
+            why = f"since {cause} failed" if (cause := self.failed(*causes)) else "the framework lists no GPU"
+            self.checks += [Check.skipped(id, why) for id in ("matmul", "convolution", "training", "reload")]
+        else:
+            self.add(
+                "matmul",
+                lambda: framework_checks.operation("matmul", compute, log),
+                probe="compute",
+                after=causes,
+            )
+            self.add(
+                "convolution",
+                lambda: framework_checks.operation("convolution", compute, log),
+                probe="compute",
+                after=(*causes, "matmul"),
+            )
+            self.add(
+                "training",
+                lambda: framework_checks.training(trained, floor, self.log("training")),
+                probe="training",
+                after=(*causes, "matmul"),
+            )
+            self.add(
+                "reload",
+                lambda: framework_checks.reload(trained, self.log("training")),
+                probe="training",
+                after=(*causes, "matmul", "training") if "accuracy" not in trained.facts else (),
+            )
+        if gpu:
+            self._check_gpu_use(causes)
+        elif self.build.gpu:
+            detail = "no GPU was requested, so this GPU build was tried on the CPU only"
+            self.checks.append(Check.warned("gpu-used", detail, fix="verify it with --gres gpu:1"))
+
+    def _check_gpu_use(self, causes: tuple[str, ...]) -> None:
+        probes = self.probes
+
+        def rule() -> Check:
+            return framework_checks.gpu_used(
+                self.build,
+                framework=probes["framework"],
+                cuda=probes["cuda_init"],
+                compute=probes["compute"],
+                trained=probes["training"],
+                log=self.log("compute"),
+            )
+
+        if probes["framework"].facts.get("built_with_cuda") is False:
+            # A second fault, whatever became of the driver.
+            self.checks.append(rule())
+        elif probes["compute"].ran and "devices" not in probes["compute"].facts:
+            self.checks.append(Check.skipped("gpu-used", f"since {self.failed(*causes, 'matmul')} failed"))
+        else:
+            self.add("gpu-used", rule, probe="compute", after=causes)
+
+
+def judge(
+    build: Build, folder: Path, survey: Survey, outcome: Outcome, *, stderr: str, gpu: bool, floor: float
+) -> Report:
+    exam = Examination.of(build, folder)
+    if survey.node:
+        exam.checks.append(node_checks.allocation(survey, gpu=gpu))
+    exam.check_entry()
+    if gpu:
+        exam.check_driver(survey)
+    if build.framework and build.python:
+        exam.check_import()
+        exam.check_libraries()
+        exam.check_work(floor, gpu=gpu)
+    else:
+        lacks = "framework that hpcenv can test" if build.python else "Python 3.6 or later"
+        exam.checks += [Check.skipped(id, f"{build.name} has no {lacks}") for id in ("import", "training")]
+    if exam.unfinished:
+        exam.checks.insert(0, node_checks.cut_short(outcome, stderr))
+    trained, nvml = exam.probes["training"].facts, exam.probes["nvml"].facts
+    computed = exam.probes["compute"].facts.get("devices", []) if gpu else []
+    return Report(
+        name=build.name,
+        build=build.id,
+        node=survey.node or outcome.node,
+        job_id=outcome.job_id or survey.variables.get("SLURM_JOB_ID"),
+        created=datetime.now(UTC),
+        ok=all(check.status != "fail" for check in exam.checks),
+        driver_version=(survey.gpus.driver_version if survey.gpus else None) or nvml.get("driver_version"),
+        gpus_used=tuple(device.lstrip("/") for device in computed),
+        metrics=Metrics(accuracy=trained.get("accuracy"), train_seconds=trained.get("seconds")),
+        checks=tuple(exam.checks),
+    )
