@@ -30,7 +30,7 @@ def is_needed(order: Order, workspace: Workspace, *, asked: bool) -> bool:
     """Whether to install in a job. A choice that the user did not make is explained."""
     site, note = workspace.site, workspace.progress.note
     if asked and not slurm.is_installed():
-        raise InputError("--as-job needs Slurm, and sbatch is not on PATH", fix="leave out --as-job to install here")
+        raise InputError("--as-job needs Slurm, and there is none here", fix="leave out --as-job to install here")
     if asked or not slurm.on_login_node():
         return asked
     if site.install_as_job:

@@ -11,6 +11,7 @@ from hpcenv.api.catalog import describe
 from hpcenv.api.installing import Order
 from hpcenv.api.workspace import SiteChoice, Workspace
 from hpcenv.errors import InputError
+from hpcenv.launch import slurm
 from hpcenv.progress import Progress
 from hpcenv.provision import choices, pull, references
 from hpcenv.provision import modules as module_system
@@ -173,8 +174,8 @@ def _obtain(
     if build := installing.reusable(order, workspace, force=force, anew=anew):
         return build
     if not in_job:
-        if threads := workspace.workshop.threads:
-            workspace.progress.note(f"sharing this machine, so keeping to {threads} cores")
+        if slurm.on_login_node():
+            workspace.progress.note(f"this is a login node, so keeping to {workspace.workshop.threads} cores")
         return installing.install(order, workspace)
     if workspace.site.modules.on_login_node and module_system.find_system(workspace.site.modules):
         # A wrong module should not cost a wait in the queue.

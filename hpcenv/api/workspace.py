@@ -1,5 +1,6 @@
 """One user's store and site, as every workflow sees them."""
 
+import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +30,11 @@ class Workspace:
         self.builds = Builds(self.layout, storage.builds or self.layout.home / "builds")
         self.jobs = Jobs(self.layout)
         self.reports = Reports(self.layout)
-        self.workshop = Workshop(
+
+    @functools.cached_property
+    def workshop(self) -> Workshop:
+        storage = self.site.storage
+        return Workshop(
             cache=folders.cache(storage.cache),
             tmp=storage.tmp or Path(tempfile.gettempdir()),
             mirrors=self.site.mirrors,

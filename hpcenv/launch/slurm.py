@@ -40,7 +40,14 @@ class NodeGroup:
 
 
 def is_installed() -> bool:
-    return all(shutil.which(program) for program in ("sbatch", "squeue", "srun"))
+    """Whether there is a cluster to submit to. A workstation may have Slurm's programs and no cluster."""
+    if not all(shutil.which(program) for program in ("sbatch", "squeue", "srun")):
+        return False
+    if "SLURM_CONF" in os.environ or os.path.exists("/etc/slurm/slurm.conf"):
+        return True
+    # This reads the configuration, from wherever the site keeps it, and asks the controller nothing more.
+    said = process.run(["sbatch", "--version"], timeout=_TIMEOUT, check=False).stderr
+    return "Could not establish a configuration source" not in said
 
 
 def in_job() -> bool:

@@ -57,12 +57,15 @@ async def _solve(request: Fields) -> list[Fields]:
             glibc,
             *(package for package in virtual if package.name.normalized in ("__unix", "__linux")),
         ]
-    records = await rattler.solve(
-        [rattler.Channel(url) for url in request["channels"]],
-        request["specs"],
-        gateway=rattler.Gateway(Path(request["cache"]), max_concurrent_requests=request["threads"] or 50),
-        virtual_packages=virtual,
-    )
+    channels, cache = [rattler.Channel(url) for url in request["channels"]], Path(request["cache"])
+    if request["threads"]:
+        # The gateway is quicker, but starts a thread for each package that it looks at.
+        subdirs = [rattler.Subdir.current(), rattler.Subdir("noarch")]
+        indexes = await rattler.fetch_repo_data(channels=channels, platforms=subdirs, cache_path=cache, callback=None)
+        records = await rattler.solve_with_sparse_repodata(request["specs"], indexes, virtual_packages=virtual)
+    else:
+        gateway = rattler.Gateway(cache)
+        records = await rattler.solve(channels, request["specs"], gateway=gateway, virtual_packages=virtual)
     return [_fields(record) for record in records]
 
 
@@ -103,15 +106,24 @@ def _record(fields: Fields) -> rattler.RepoDataRecord:
 
 async def _install(request: Fields) -> list[str]:
     reporter = _Reporter()  # type: ignore[abstract]  # The methods left out do nothing.
-    await rattler.install(
-        [_record(fields) for fields in request["packages"]],
-        request["prefix"],
-        cache_dir=Path(request["cache"]),
-        installed_packages=[],
-        execute_link_scripts=True,
-        reporter=reporter,
-        config=rattler.Config.from_toml(f"[concurrency]\ndownloads = {request['threads'] or 16}"),
-    )
+    prefix, threads = Path(request["prefix"]), request["threads"]
+    by_name = {fields["name"]: _record(fields) for fields in request["packages"]}
+    records = [by_name[one.name.normalized] for one in rattler.PackageRecord.sort_topologically([*by_name.values()])]
+    # rattler starts a thread for each package of a transaction, and has no setting against it.
+    size = threads * 5 if threads else len(records)
+    installed: dict[Path, rattler.PrefixRecord] = {}
+    for end in range(size, len(records) + size, size):
+        for path in set(prefix.glob("conda-meta/*.json")) - installed.keys():
+            installed[path] = rattler.PrefixRecord.from_path(path)
+        await rattler.install(
+            records[:end],
+            prefix,
+            cache_dir=Path(request["cache"]),
+            installed_packages=list(installed.values()),
+            execute_link_scripts=True,
+            reporter=reporter,
+            config=rattler.Config.from_toml(f"[concurrency]\ndownloads = {threads or 16}"),
+        )
     return reporter.failed_scripts
 
 
