@@ -1,6 +1,6 @@
 """The Python distributions in a prefix: which are conda's, and whether PyPI's have left them alone."""
 
-import base64
+import hashlib
 import json
 import os
 import zipfile
@@ -45,19 +45,17 @@ def refuse_overwrites(prefix: Path, names: set[str]) -> None:
     """Fail if one of these distributions changed a file of a conda package that goes by another name."""
     root = prefix.resolve()
     written = {
-        os.path.relpath(str(file.locate()), root): (name, file.hash.value)
+        os.path.relpath(str(file.locate()), root): name
         for name, distribution in installed(prefix).items()
         if name in names
         for file in distribution.files or []
-        if file.hash
     }
     for path in (prefix / "conda-meta").glob("*.json"):
         record = json.loads(path.read_bytes())
         for entry in record["paths_data"]["paths"]:
-            if entry["_path"] in written:
-                name, digest = written[entry["_path"]]
-                if base64.urlsafe_b64decode(f"{digest}=").hex() != entry.get("sha256"):
-                    raise InputError(
-                        f"PyPI's {name} would overwrite {entry['_path']}, a file of conda's {record['name']}",
-                        fix=f"take it from one place only: drop {name} from pip:, or {record['name']} from conda",
-                    )
+            file = entry["_path"]
+            if file in written and hashlib.sha256((prefix / file).read_bytes()).hexdigest() != entry.get("sha256"):
+                raise InputError(
+                    f"PyPI's {written[file]} would overwrite {file}, a file of conda's {record['name']}",
+                    fix=f"take it from one place only: drop {written[file]} from pip:, or {record['name']} from conda",
+                )

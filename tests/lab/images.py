@@ -36,10 +36,10 @@ def publish(registry: Registry, name: str) -> str:
         env["LD_LIBRARY_PATH"] = f"/{layers.CUDA_LIBRARIES}"
     if any(layer.startswith("tensorflow") for layer in IMAGES[name]):
         env["NO_GCE_CHECK"] = "true"  # Or TensorFlow may probe a cloud's metadata address.
-    return oci.push(address, name, [_layer(layer) for layer in IMAGES[name]], env)
+    return oci.push(address, name, [layer(part) for part in IMAGES[name]], env)
 
 
-def _layer(name: str) -> oci.Layer:
+def layer(name: str) -> oci.Layer:
     def build(folder: Path) -> None:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             root = Path(scratch, "root")

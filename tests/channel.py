@@ -1,0 +1,57 @@
+"""Tiny but real conda channels and wheel indexes."""
+
+import hashlib
+import io
+import json
+import tarfile
+import zipfile
+
+from hpcenv.provision.conda import this_platform
+
+
+def write_channel(folder, packages):
+    """`packages` maps "name version" to its dependencies and its files."""
+    index = {}
+    for subdir in ("noarch", this_platform()):
+        (folder / subdir).mkdir(parents=True, exist_ok=True)
+    for title, (depends, files) in packages.items():
+        name, version = title.split()
+        record = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": depends}
+        record |= {"subdir": "noarch", "noarch": "generic"}
+        paths = [
+            {"_path": path, "path_type": "hardlink", "sha256": _sha256(text.encode()), "size_in_bytes": len(text)}
+            for path, text in files.items()
+        ]
+        info = {"info/index.json": record, "info/paths.json": {"paths_version": 1, "paths": paths}}
+        archive = folder / "noarch" / f"{name}-{version}-0.tar.bz2"
+        with tarfile.open(archive, "w:bz2") as tar:
+            for path, text in (files | {path: json.dumps(value) for path, value in info.items()}).items():
+                member = tarfile.TarInfo(path)
+                member.size, member.mode = len(text), 0o755
+                tar.addfile(member, io.BytesIO(text.encode()))
+        data = archive.read_bytes()
+        index[archive.name] = record | {
+            "sha256": _sha256(data),
+            "md5": hashlib.md5(data).hexdigest(),
+            "size": len(data),
+        }
+    for subdir, listed in (("noarch", index), (this_platform(), {})):
+        (folder / subdir / "repodata.json").write_text(json.dumps({"info": {"subdir": subdir}, "packages": listed}))
+
+
+def write_wheel(folder, name, files):
+    """A wheel where a simple index, served from `folder`, would list it."""
+    info = f"{name}-1.0.dist-info"
+    files = files | {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+    }
+    record = "".join(f"{path},,\n" for path in [*files, f"{info}/RECORD"])
+    (folder / name).mkdir(parents=True)
+    with zipfile.ZipFile(folder / name / f"{name}-1.0-py3-none-any.whl", "w") as wheel:
+        for path, text in (files | {f"{info}/RECORD": record}).items():
+            wheel.writestr(path, text)
+
+
+def _sha256(data):
+    return hashlib.sha256(data).hexdigest()

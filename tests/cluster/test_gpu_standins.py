@@ -1,0 +1,55 @@
+"""The GPU path: real Slurm, TensorFlow, CUDA libraries and nvidia-ml-py over a stand-in driver and GPU."""
+
+import pytest
+
+from tests.cluster.conftest import STANDINS
+from tests.cluster.user import check_of, failures, statuses
+
+
+@pytest.fixture(scope="module")
+def pretender(resident):
+    resident.write("pretender.yaml", f"environment: tf2.0_cuda10\nvariables:\n  PYTHONPATH: {STANDINS}\n")
+    yield resident.json("create", "pretender.yaml")["name"]
+    resident.hpcenv("remove", "pretender")
+
+
+@pytest.fixture
+def verify(user, standin_driver):
+    def on_gpus(name, count, *, status, **variables):
+        path = f"{standin_driver}:{user.env['PATH']}"
+        node = user.having(PATH=path, LD_LIBRARY_PATH=standin_driver, PYTHONDONTWRITEBYTECODE=1, **variables)
+        return node.json("verify", name, "--gres", f"gpu:v100:{count}", status=status)["reports"][0]
+
+    return on_gpus
+
+
+def test_healthy_gpus_pass_every_check_in_order(verify, pretender):
+    report = verify(pretender, 2, status=0, STANDIN_GPU="healthy")
+    assert set(statuses(report).values()) == {"pass"}
+    assert list(dict.fromkeys(id.partition(":")[0] for id in statuses(report))) == [
+        "allocation", "environment", "driver", "cuda-init", "import", "library",
+        "matmul", "convolution", "training", "reload", "gpu-used",
+    ]  # fmt: skip
+    assert report["driver_version"] == "418.87.00"
+    assert report["gpus_used"] == ["GPU:0", "GPU:1"]
+    assert "GPU:0, GPU:1" in check_of(report, "convolution")["detail"]
+
+
+@pytest.mark.parametrize(
+    ("variables", "id", "detail"),
+    [
+        ({"STANDIN_GPU": "unused"}, "gpu-used", "the model ran on"),
+        ({"STANDIN_GPU": "wrong"}, "matmul", "is wrong on GPU:1"),
+        ({"STANDIN_CUINIT": "803"}, "cuda-init", "803"),
+    ],
+)
+def test_each_fault_fails_one_check(verify, pretender, variables, id, detail):
+    (failure,) = failures(verify(pretender, 2, status=1, **variables))
+    assert failure["id"] == id
+    assert detail in failure["detail"]
+
+
+def test_a_cpu_build_fails_on_a_healthy_gpu(verify, tf_cpu):
+    (failure,) = failures(verify("tf2.0_cpu", 1, status=1))
+    assert failure["id"] == "gpu-used"
+    assert "built without CUDA" in failure["detail"]

@@ -1,0 +1,88 @@
+"""Someone at a terminal on the login node."""
+
+import json
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class User:
+    env: dict[str, str]
+    folder: Path
+
+    def having(self, **variables):
+        return User(self.env | {name: str(value) for name, value in variables.items()}, self.folder)
+
+    def shell(self, *command, status=0, stdin=""):
+        words = [str(word) for word in command]
+        done = subprocess.run(
+            words, env=self.env, cwd=self.folder, input=stdin, capture_output=True, text=True, timeout=900, check=False
+        )
+        assert done.returncode == status, f"{words}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def hpcenv(self, *arguments, status=0):
+        done = self.shell("hpcenv", *arguments, status=status)
+        assert "Traceback" not in done.stderr
+        return done
+
+    def json(self, *arguments, status=0):
+        return json.loads(self.hpcenv(*arguments, "--json", status=status).stdout)
+
+    def error(self, *arguments, status=2):
+        return self.json(*arguments, status=status)["error"]
+
+    def start(self, *arguments):
+        """hpcenv, left running, with its standard error to read."""
+        command = ["hpcenv", *map(str, arguments)]
+        return subprocess.Popen(
+            command, env=self.env, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        )
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    def batch(self, script, *options, status=0, through=()):
+        """Submit a script with plain sbatch, and return its output."""
+        self.write("job.sh", script)
+        command = " ".join(["sbatch --parsable --output=job.out", *options, "job.sh"])
+        job = self.shell(*(through or ("sh", "-c")), command).stdout.strip()
+        # sbatch --wait looks only every few seconds.
+        wait_until(lambda: self.job_field(job, "State") in ("COMPLETED", "FAILED"))
+        output = (self.folder / "job.out").read_text()
+        assert f"ExitCode={status}:0" in self.shell("scontrol", "show", "job", job).stdout, output
+        return output
+
+    def job_field(self, job, field):
+        return self.shell(
+            "squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={field}:99"
+        ).stdout.strip()
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.2)
+
+
+def read_until(child, text):
+    """The first line of a running command's standard error that holds `text`."""
+    return next(line for line in child.stderr if text in line)
+
+
+def statuses(report):
+    return {check["id"]: check["status"] for check in report["checks"]}
+
+
+def failures(report):
+    return [check for check in report["checks"] if check["status"] == "fail"]
+
+
+def check_of(report, id):
+    return next(check for check in report["checks"] if check["id"] == id)

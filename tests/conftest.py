@@ -1,0 +1,79 @@
+import json
+import os
+import shutil
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from hpcenv.cli.dispatch import dispatch
+
+AMBIENT = ("HPCENV_", "SLURM", "SBATCH_", "LMOD", "MODULE", "LOADEDMODULES", "BASH_ENV", "BASH_FUNC_", "CUDA_VISIBLE")
+CLUSTER_PROGRAMS = {"sbatch", "squeue", "srun", "nvidia-smi", "apptainer", "singularity", "modulecmd"}
+
+
+@pytest.fixture(scope="session")
+def clean_environment():
+    """This shell's variables, less those of any site, job or module system that it is in."""
+    return {name: value for name, value in os.environ.items() if not name.startswith(AMBIENT)}
+
+
+@pytest.fixture(scope="session")
+def workstation_path(tmp_path_factory):
+    """A PATH with the system's programs, but no Slurm, GPU or containers."""
+    folder = tmp_path_factory.mktemp("bin")
+    for name in {*os.listdir("/usr/bin"), *os.listdir("/bin")} - CLUSTER_PROGRAMS:
+        if program := shutil.which(name, path="/usr/bin:/bin"):
+            (folder / name).symlink_to(program)
+    return str(folder)
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch, clean_environment, workstation_path):
+    """An empty store on a workstation, for tests that run hpcenv in this process."""
+    for name in os.environ.keys() - clean_environment.keys():
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", workstation_path)
+    monkeypatch.setenv("HPCENV_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HPCENV_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setattr("hpcenv.provision.modules._USUAL_INITS", ())
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "home"
+
+
+@dataclass
+class Answer:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(home, capfd):
+    """Run a command in this process."""
+
+    def call(*arguments):
+        status = dispatch([str(argument) for argument in arguments])
+        return Answer(status, *capfd.readouterr())
+
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    yield call
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, text):
+        path = Path(tmp_path, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+    return write_file

@@ -1,0 +1,24 @@
+/* A stand-in for libnvidia-ml.so.1 and libcuda.so.1: V100s that answer questions and compute nothing. */
+#include <stdio.h>
+#include <stdlib.h>
+
+static int setting(const char *name, int otherwise) {
+    const char *value = getenv(name);
+    return value ? atoi(value) : otherwise;
+}
+
+int nvmlInitWithFlags(unsigned flags) { return 0; }
+int nvmlSystemGetDriverVersion(char *text, unsigned size) { snprintf(text, size, "418.87.00"); return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, long *handle) { *handle = index + 1; return 0; }
+int nvmlDeviceGetName(long handle, char *text, unsigned size) { snprintf(text, size, "Tesla V100-PCIE-32GB"); return 0; }
+int nvmlDeviceGetUUID(long handle, char *text, unsigned size) {
+    snprintf(text, size, "GPU-00000000-0000-0000-0000-%012ld", handle);
+    return 0;
+}
+int nvmlDeviceGetMemoryInfo(long handle, unsigned long long *memory) { memory[0] = 32480ULL << 20; return 0; }
+int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) { *major = 7; *minor = 0; return 0; }
+
+int cuInit(unsigned flags) { return setting("STANDIN_CUINIT", 0); }
+int cuDriverGetVersion(int *version) { *version = 10010; return 0; }
+int cuDeviceGetCount(int *count) { *count = setting("SLURM_GPUS_ON_NODE", 2); return 0; }
