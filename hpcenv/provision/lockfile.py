@@ -1,6 +1,7 @@
 """Write a solution as a standard conda-lock.yml."""
 
 import hashlib
+import warnings
 
 import yaml
 
@@ -9,7 +10,9 @@ from hpcenv.spec.packages import Solution
 
 
 def lock_text(solution: Solution, *, modules: tuple[str, ...]) -> str:
-    from conda_lock.lockfile.v1.models import HashModel, LockedDependency, Lockfile, LockMeta
+    # Its import is slow, and warns of deprecations within conda-lock itself.
+    with warnings.catch_warnings(action="ignore"):
+        from conda_lock.lockfile.v1.models import HashModel, LockedDependency, Lockfile, LockMeta
 
     packages = [
         LockedDependency(

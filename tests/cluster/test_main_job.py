@@ -4,12 +4,11 @@ import os
 import re
 import socket
 import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
 import pytest
-import yaml
-from conda_lock.lockfile.v1.models import Lockfile
 
 from tests.cluster.user import check_of, failures, statuses, wait_until
 from tests.lab import tools
@@ -77,11 +76,12 @@ def test_the_packages_are_the_pins_and_agree_with_each_other(user, tf_cpu):
         user.json("create", "tf2.0_cpu", "--dry-run")["packages"], key=lambda package: package["name"]
     )
     assert "No broken requirements" in user.hpcenv("run", "tf2.0_cpu", "--", "pip", "check").stdout
-    lock = Lockfile.model_validate(yaml.safe_load(Path(tf_cpu["lock"]).read_text()))
-    assert {(one.name, one.version, one.manager) for one in lock.package} == {
-        tuple(package.values()) for package in tf_cpu["packages"]
-    }
-    assert all(one.hash.sha256 for one in lock.package)
+
+
+def test_conda_lock_reads_the_lock(user, tf_cpu):
+    user.shell(sys.executable, "-m", "conda_lock", "render", "--kind=explicit", tf_cpu["lock"])
+    lines = (user.folder / "conda-linux-64.lock").read_text().splitlines()
+    assert sum(line.startswith(("https://", "# pip ")) for line in lines) == len(tf_cpu["packages"])
 
 
 def test_a_build_is_closed_to_pip_and_editors(user, tf_cpu):

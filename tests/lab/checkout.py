@@ -27,9 +27,12 @@ def up() -> None:
     for service in (cluster, registry):
         if not service.running:
             service.start()
-    variables = {**cluster.env, "HPCENV_LAB_REGISTRY": registry.address}
+    profile = STATE / "site.yaml"
+    profile.write_text(f"name: lab\nmirrors:\n  registries:\n    default: http://{registry.address}\n")
+    variables = {**cluster.env, "HPCENV_LAB_REGISTRY": registry.address, "HPCENV_SITE": str(profile)}
     lines = [f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()]
-    lines.append(f'export PATH="$PATH":{shlex.quote(str(tools.APPTAINER_BIN))}\n')
+    programs = shlex.quote(f"{ROOT / '.venv/bin'}:{tools.APPTAINER_BIN}")
+    lines.append(f'export PATH="$PATH":{programs}\n')
     ENV_SCRIPT.parent.mkdir(exist_ok=True)
     ENV_SCRIPT.write_text("".join(lines))
 

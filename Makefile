@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-quick lint lab lab-down
+
+# Install hpcenv in .venv, build TensorFlow 2.0 for the CPU and prove that it trains.
+demo: .venv/installed
+	$(BIN)/hpcenv create tf2.0_cpu
+	$(BIN)/hpcenv verify tf2.0_cpu
+
+# Every test. Those in tests/cluster install Slurm and the rest, and start a cluster of their own.
+test: .venv/installed-dev
+	$(BIN)/pytest
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest -m 'not cluster'
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	$(BIN)/shellcheck hpcenv/node/*.sh .ci/run tests/standins/nvidia-smi
+
+# A cluster and an image registry on loopback, for trying commands by hand.
+lab: .venv/installed-dev
+	$(BIN)/python -m tests.lab install
+	$(BIN)/python -m tests.lab up
+	$(BIN)/python -m tests.lab images
+
+lab-down: .venv/installed-dev
+	$(BIN)/python -m tests.lab down
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed

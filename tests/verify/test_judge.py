@@ -1,0 +1,125 @@
+"""From a healthy GPU node's facts, one thing at a time is changed."""
+
+import copy
+import json
+
+import pytest
+
+from hpcenv.cuda import smi
+from hpcenv.spec.gpu import Gpu, GpuInventory
+from hpcenv.spec.job import Outcome
+from hpcenv.verify.facts import Survey
+from hpcenv.verify.judge import judge
+from hpcenv.verify.staging import libraries_of
+from tests.builds import TENSORFLOW, conda_build
+
+BUILD = conda_build("/env", framework=TENSORFLOW, gpu=True, cuda="conda")
+JOB = {"NODE": "n1", "SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0"}
+SMI = GpuInventory(driver_version="418.87", gpus=[Gpu(name="V100", uuid="GPU-1")])
+RESULT = {"/GPU:0": {"ran_on": "/job:localhost/device:GPU:0", "difference": 1e-6}}
+HEALTHY = {
+    "nvml": {"driver_version": "418.87", "gpus": [{"name": "V100", "uuid": "GPU-1"}]},
+    "cuda_init": {"uvm": True, "path": "/usr/lib/libcuda.so", "code": 0, "devices": 1, "cuda_version": "10.1"},
+    "framework": {"version": "2.0.0", "python_version": "3.7", "origin": "/env/lib/tf", "built_with_cuda": True},
+    "libraries": {"libraries": {name: {"path": f"/env/lib/{name}", "version": 7605} for name in libraries_of(BUILD)}},
+    "compute": {"devices": ["/GPU:0"], "matmul": RESULT, "convolution": RESULT},
+    "training": {"accuracy": 0.8, "epochs": 3, "images": 4000, "seconds": 1, "ran_on": "/device:GPU:0"}
+    | {"reload_difference": 0.0},
+}
+SKIPPED = {"outcome": "skipped"}
+
+
+def error(text, **facts):
+    return {"outcome": "error", "error": text, "facts": facts}
+
+
+def changed(probe, **facts):
+    return {probe: {"outcome": "ok", "facts": HEALTHY[probe] | facts}}
+
+
+def library(name, **found):
+    return changed("libraries", libraries=HEALTHY["libraries"]["libraries"] | {name: found})
+
+
+@pytest.fixture
+def report_on(tmp_path):
+    def report(probes=None, *, variables=JOB, gpus=SMI, state="FAILED"):
+        results = {name: {"outcome": "ok", "facts": copy.deepcopy(facts)} for name, facts in HEALTHY.items()}
+        for name, result in (results | (probes or {})).items():
+            if result:
+                (tmp_path / f"{name}.json").write_text(json.dumps(result))
+        (tmp_path / "entered").touch()
+        outcome = Outcome(job_id="7", state=state, exit_code=1)
+        return judge(BUILD, tmp_path, Survey(variables, gpus), outcome, stderr="", gpu=True, floor=0.7)
+
+    return report
+
+
+def test_healthy_facts_pass(report_on):
+    report = report_on()
+    assert report.ok
+    assert {check.status for check in report.checks} == {"pass"}
+
+
+NO_CUDA = {"cuda_init": error("cuInit returned 100", code=100), "compute": SKIPPED, "training": SKIPPED}
+NO_DEVICES = {**changed("compute", devices=[], matmul={}, convolution={}), "training": error("lists no GPU")}
+NOTHING_AFTER_IMPORT = dict.fromkeys(["libraries", "compute", "training"], SKIPPED)
+CRASH = {"outcome": "crashed", "status": -11, "facts": {"devices": ["/GPU:0"]}}
+
+
+@pytest.mark.parametrize(
+    ("probes", "others", "id", "text"),
+    [
+        (NO_CUDA, {"variables": {"NODE": "n1", "SLURM_JOB_ID": "7"}, "gpus": smi.from_run(6, "No devices were found")},
+         "allocation", "given no GPU"),
+        ({"nvml": error("DriverNotLoaded"), **NO_CUDA}, {"gpus": smi.from_run(9, "")}, "driver", "--exclude=n1"),
+        ({"nvml": error("LibraryNotFound"), **NO_CUDA}, {}, "driver", "NVML fails here"),
+        (changed("nvml", driver_version="440.1"), {}, "driver", "NVML finds driver 440.1"),
+        (NO_CUDA | {"cuda_init": error("34", code=34, path="/cuda/stubs/libcuda.so")}, {}, "cuda-init", "a stub"),
+        (NO_CUDA | {"cuda_init": error("999", code=999, uvm=False)}, {}, "cuda-init", "nvidia-uvm"),
+        ({}, {"variables": JOB | {"CUDA_VISIBLE_DEVICES": "0,1"}}, "cuda-init", "where 2 should be"),
+        ({"framework": {"outcome": "crashed", "status": -4}, **NOTHING_AFTER_IMPORT}, {}, "import", "AVX"),
+        (changed("framework", origin="/env-other/tf"), {}, "import", "outside the environment"),
+        (changed("framework", version="2.1.0"), {}, "import", "2.0.0 was expected"),
+        (library("libcufft.so.10.0", error="no such file") | NO_DEVICES, {}, "library:libcufft.so.10.0", "cudatoolkit"),
+        (library("libcudnn.so.7", path="/env/x", version=7301), {}, "library:libcudnn.so.7", "cuDNN 7.3.1"),
+        (changed("compute", matmul={"/GPU:0": RESULT["/GPU:0"] | {"difference": float("nan")}}), {}, "matmul", "wrong"),
+        (changed("compute", matmul={"/GPU:0": RESULT["/GPU:0"] | {"ran_on": "/device:CPU:0"}}), {}, "matmul", "CPU"),
+        ({"compute": CRASH, "training": CRASH | {"facts": {}}}, {}, "matmul", "signal 11"),
+        ({"compute": CRASH | {"facts": {}}, "training": CRASH | {"facts": {}}}, {}, "matmul", "signal 11"),
+        (changed("compute", convolution={"/GPU:0": {"error": "cuDNN failed"}}), {}, "convolution", "cuDNN failed"),
+        (changed("training", accuracy=0.1), {}, "training", "at least 0.7"),
+        ({"training": {"outcome": "timeout", "seconds": 600}}, {}, "training", "did not finish in 600 s"),
+        (changed("training", reload_difference=0.5), {}, "reload", "differ"),
+        (changed("training", ran_on="/device:CPU:0"), {}, "gpu-used", "ran on /device:CPU:0"),
+        (NO_DEVICES, {}, "gpu-used", "uses 0"),
+        ({"training": None}, {"state": "TIMEOUT"}, "job", "more time with -t"),
+        ({"compute": None, "training": None}, {"state": "COMPLETED"}, "job", "before the checks were done"),
+    ],
+)  # fmt: skip
+def test_one_fault_is_one_failure(report_on, probes, others, id, text):
+    report = report_on(probes, **others)
+    (failure,) = (check for check in report.checks if check.status == "fail")
+    assert not report.ok
+    assert failure.id == id
+    assert text in f"{failure.detail} {failure.fix}"
+
+
+def test_a_missing_driver_does_not_hide_a_missing_library(report_on):
+    probes = {"nvml": error("no"), **NO_CUDA, **library("libcudnn.so.7", error="no such file")}
+    checks = report_on(probes, gpus=smi.from_run(127, "")).checks
+    assert [check.id for check in checks if check.status == "fail"] == ["driver", "library:libcudnn.so.7"]
+    assert {check.status for check in checks[-5:]} == {"skip"}
+
+
+@pytest.mark.parametrize(
+    ("probes", "others", "id"),
+    [
+        ({}, {"gpus": SMI.model_copy(update={"problems": ["GPU 0 has uncorrected ECC errors"]})}, "driver"),
+        ({}, {"gpus": smi.from_run(127, "")}, "driver"),
+        (library("libcublas.so.10.0", path="/usr/lib/libcublas.so"), {}, "library:libcublas.so.10.0"),
+    ],
+)
+def test_what_works_but_is_suspect_is_a_warning(report_on, probes, others, id):
+    report = report_on(probes, **others)
+    assert [(check.id, check.status) for check in report.checks if check.status != "pass"] == [(id, "warn")]
