@@ -8,14 +8,7 @@ from hpcenv.launch.running import builds_in_use
 from hpcenv.progress import Progress
 from hpcenv.spec.build import Build
 from hpcenv.spec.recipe import load_recipe, recipe_files
-from hpcenv.spec.results import (
-    Environment,
-    EnvironmentSummary,
-    Listing,
-    RecipeListing,
-    RecipeSummary,
-    Removal,
-)
+from hpcenv.spec.results import Environment, EnvironmentSummary, Listing, RecipeListing, RecipeSummary, Removal
 
 
 def _summary(build: Build, workspace: Workspace) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Make and publish a build, on whichever machine this runs."""
 
+import dataclasses
 import hashlib
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -122,12 +124,14 @@ def _populate(recipe: Recipe, draft: Build, claim: Claim, workspace: Workspace) 
 def _pull(source: pull.Source, draft: Build, workspace: Workspace) -> Build:
     found = runtime.find_runtime(workspace.site.containers.runtime, draft.modules)
     target = draft.path / f"{draft.name}.sif"
-    image = pull.pull(source, target, found, draft.modules, workspace.workshop)
-    build = inventory.inspected(draft.model_copy(update={"path": target, "image": image}), workspace.workshop)
+    tmp = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
+    workshop = dataclasses.replace(workspace.workshop, tmp=Path(tmp)) if tmp else workspace.workshop
+    image = pull.pull(source, target, found, draft.modules, workshop)
+    build = inventory.inspected(draft.model_copy(update={"path": target, "image": image}), workshop)
     if build.framework and build.packages:
         # Not fatal: some GPU images import only beside a driver, and the pull was long.
         try:
-            prove(build, workspace.workshop)
+            prove(build, workshop)
         except HpcenvError as error:
             workspace.progress.warn(
                 f"on this machine, {error.message}\n`hpcenv verify {build.name}` tries it on a node"

@@ -24,9 +24,7 @@ from hpcenv.cli.options import (
 from hpcenv.cli.terminal import TerminalProgress
 
 app = typer.Typer(
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
+    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 progress = TerminalProgress()
 
@@ -118,8 +116,7 @@ def pull_container(
 @slurm_flags
 def verify(
     names: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="With none: the active one, or all that suit."),
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="With none: the active one, or all that suit.")
     ] = None,
     *,
     resources: "hpcenv.Resources",
@@ -131,13 +128,7 @@ def verify(
 ) -> None:
     """Prove in a job that environments train, on the GPU if one is requested."""
     result = hpcenv.verify_environments(
-        names or (),
-        resources=resources,
-        local=local,
-        full=full,
-        binds=binds or (),
-        site=site,
-        progress=progress,
+        names or (), resources=resources, local=local, full=full, binds=binds or (), site=site, progress=progress
     )
     views.show(result, views.verification, as_json=as_json)
     raise typer.Exit(0 if result.ok else 1)
@@ -206,8 +197,7 @@ def recipes(as_json: JsonFlag = False) -> None:
 @app.command()
 def gpus(
     source: Annotated[
-        str | None,
-        typer.Option("--from", metavar="FILE", help="Read saved nvidia-smi output; - is standard input."),
+        str | None, typer.Option("--from", metavar="FILE", help="Read saved nvidia-smi output; - is standard input.")
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:

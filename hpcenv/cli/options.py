@@ -16,8 +16,7 @@ Site = Annotated[str | None, typer.Option("--site", metavar="NAME|FILE", help="T
 NewName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The name to give it.")]
 Modules = Annotated[list[str] | None, typer.Option("--module", metavar="MODULE", help="Load a module; repeatable.")]
 Binds = Annotated[
-    list[str] | None,
-    typer.Option("--bind", metavar="FOLDER[:TARGET]", help="Mount this in a container; repeatable."),
+    list[str] | None, typer.Option("--bind", metavar="FOLDER[:TARGET]", help="Mount this in a container; repeatable.")
 ]
 Force = Annotated[bool, typer.Option("--force", help="Make it anew, whatever has that name now.")]
 AsJob = Annotated[bool, typer.Option("--as-job", help="Install on a compute node, as a Slurm job.")]

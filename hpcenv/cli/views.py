@@ -23,12 +23,7 @@ M = TypeVar("M", bound="BaseModel")
 Lines = Iterator[str | Text]
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
-_CUDA_FROM = {
-    "conda": "conda packages",
-    "pip": "PyPI packages",
-    "modules": "site modules",
-    "image": "the image",
-}
+_CUDA_FROM = {"conda": "conda packages", "pip": "PyPI packages", "modules": "site modules", "image": "the image"}
 
 
 def show(result: M, view: Callable[[M], Lines], *, as_json: bool) -> None:

@@ -17,14 +17,7 @@ _A_YEAR = 365 * 24 * 60
 
 def run(folder: JobFolder, resources: Resources, progress: Progress, watch: Callable[[], str]) -> Outcome:
     node = socket.gethostname()
-    command = [
-        "bash",
-        "-c",
-        'exec bash "$0" >"$1" 2>"$2"',
-        str(folder.script),
-        str(folder.stdout),
-        str(folder.stderr),
-    ]
+    command = ["bash", "-c", 'exec bash "$0" >"$1" 2>"$2"', str(folder.script), str(folder.stdout), str(folder.stderr)]
     limit = 60 * min(minutes(resources.time or "infinite"), _A_YEAR)
     with progress.task(f"running on {node}") as task:
         try:

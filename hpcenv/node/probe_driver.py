@@ -56,7 +56,4 @@ def cuda_init(options: Facts) -> Iterator[Facts]:
     count, version = ctypes.c_int(), ctypes.c_int()
     cuda.cuDeviceGetCount(ctypes.byref(count))
     cuda.cuDriverGetVersion(ctypes.byref(version))
-    yield {
-        "devices": count.value,
-        "cuda_version": "{}.{}".format(version.value // 1000, version.value % 1000 // 10),
-    }
+    yield {"devices": count.value, "cuda_version": "{}.{}".format(version.value // 1000, version.value % 1000 // 10)}

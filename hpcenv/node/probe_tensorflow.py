@@ -90,11 +90,7 @@ def compute(options: Facts) -> Iterator[Facts]:
     tf.config.set_soft_device_placement(False)
     operations = (
         ("matmul", reference.matmul(), tf.matmul),
-        (
-            "convolution",
-            reference.convolution(),
-            lambda images, kernel: tf.nn.conv2d(images, kernel, 1, "VALID"),
-        ),
+        ("convolution", reference.convolution(), lambda images, kernel: tf.nn.conv2d(images, kernel, 1, "VALID")),
     )
     for name, (first, second, expected), operation in operations:
         results: Facts = {}

@@ -14,13 +14,7 @@ _CUDA_PACKAGES = {"cudatoolkit", "cudnn"}
 
 
 def settle(
-    recipe: Recipe,
-    site: Site,
-    progress: Progress,
-    *,
-    modules: Sequence[str],
-    cuda: CudaSource | None,
-    solve: bool,
+    recipe: Recipe, site: Site, progress: Progress, *, modules: Sequence[str], cuda: CudaSource | None, solve: bool
 ) -> Recipe:
     """The recipe as it will be built. Uses no network and no module system."""
     request = recipe.request

@@ -3,6 +3,7 @@
 import json
 
 from hpcenv import folders, process
+from hpcenv.provision.runtime import settings
 from hpcenv.provision.workshop import Workshop
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
@@ -30,7 +31,8 @@ def inspected(build: Build, workshop: Workshop) -> Build:
         # Root without all its capabilities, as in another container, needs a user namespace.
         for attempt in (build, unprivileged):
             command = run_command(activation_script(attempt), ["sh", "-c", _FIND_PYTHON, program], container=True)
-            done = workshop.run(command, cwd=scratch, timeout=1800)
+            # An image that is unpacked to be run can be left behind if it fails to start.
+            done = workshop.run(command, cwd=scratch, timeout=1800, variables=settings(TMPDIR=str(scratch)))
             if _STARTED in done.stdout:
                 return _with_contents(attempt, done.stdout.partition(_STARTED)[2].strip(), workshop)
             refusals.append(process.tail(done.stderr, lines=3))

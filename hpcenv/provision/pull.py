@@ -13,7 +13,7 @@ from typing import Any
 from hpcenv import process
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision import references, registry, space
-from hpcenv.provision.runtime import with_modules
+from hpcenv.provision.runtime import settings, with_modules
 from hpcenv.provision.workshop import WorkerError, Workshop, without_credentials
 from hpcenv.spec.build import Image, ModuleSetup, Runtime
 
@@ -51,26 +51,13 @@ def find_source(uri: str, workshop: Workshop, *, no_https: bool) -> Source:
 
 
 def pull(source: Source, target: Path, runtime: Runtime, modules: ModuleSetup | None, workshop: Workshop) -> Image:
-    tmp = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
     # The runtime's own cache would keep a second and a third copy in the home folder.
-    with (
-        workshop.scratch(workshop.cache / "pulls") as cache,
-        workshop.scratch(Path(tmp) if tmp else None) as scratch,
-    ):
+    with workshop.scratch(workshop.cache / "pulls") as cache, workshop.scratch() as scratch:
         _check_space(source, cache, scratch, target.parent, workshop)
-        settings = {"CACHEDIR": str(cache), "TMPDIR": str(scratch), "DISABLE_CACHE": None, "PULLFOLDER": None}
-        settings |= {"NOHTTPS": "true"} if source.plain_http else {}
-        # Not flags, which the two runtimes spell differently.
-        variables = {f"{tool}_{key}": value for tool in ("APPTAINER", "SINGULARITY") for key, value in settings.items()}
-        variables |= {
-            "TMPDIR": str(scratch),
-            "PATH": f"{os.environ.get('PATH', os.defpath)}:{runtime.program.parent}",
-        }
-        request = {
-            "uri": source.location,
-            "target": target,
-            "runtime": with_modules(modules, str(runtime.program)),
-        }
+        variables = settings(CACHEDIR=str(cache), TMPDIR=str(scratch), DISABLE_CACHE=None, PULLFOLDER=None)
+        variables |= settings(NOHTTPS="true") if source.plain_http else {}
+        variables |= {"TMPDIR": str(scratch), "PATH": f"{os.environ.get('PATH', os.defpath)}:{runtime.program.parent}"}
+        request = {"uri": source.location, "target": target, "runtime": with_modules(modules, str(runtime.program))}
         with workshop.progress.task(f"pulling {without_credentials(source.uri)}", in_bytes=True) as task:
 
             def watch(state: dict[str, Any]) -> None:
@@ -88,10 +75,7 @@ def pull(source: Source, target: Path, runtime: Runtime, modules: ModuleSetup | 
     with target.open("rb") as stream, workshop.progress.task("taking the image's checksum"):
         sha256 = hashlib.file_digest(stream, "sha256").hexdigest()
     return Image(
-        uri=without_credentials(source.uri),
-        digest=digest or f"sha256:{sha256}",
-        sif_sha256=sha256,
-        runtime=runtime,
+        uri=without_credentials(source.uri), digest=digest or f"sha256:{sha256}", sif_sha256=sha256, runtime=runtime
     )
 
 

@@ -27,8 +27,7 @@ def solve(requirements: Sequence[str], prefix: Path, workshop: Workshop, *, glib
     for requirement in map(Requirement, requirements):
         if requirement.url:
             raise InputError(
-                f"{requirement.name} is given by URL, which hpcenv cannot lock",
-                fix="give it by name and version",
+                f"{requirement.name} is given by URL, which hpcenv cannot lock", fix="give it by name and version"
             )
     present = distributions.installed(prefix)
     with workshop.scratch() as scratch, workshop.progress.task("solving PyPI packages"):
@@ -58,10 +57,7 @@ def locate(pins: Sequence[Artifact], prefix: Path, workshop: Workshop) -> list[A
 
 def install(packages: Sequence[Artifact], prefix: Path, workshop: Workshop) -> None:
     lines = [f"{p.name}=={p.version}" + (f" --hash=sha256:{p.sha256}" if p.sha256 else "") for p in packages]
-    with (
-        workshop.scratch() as scratch,
-        workshop.progress.task(f"installing {len(packages)} PyPI packages") as task,
-    ):
+    with workshop.scratch() as scratch, workshop.progress.task(f"installing {len(packages)} PyPI packages") as task:
 
         def watch(output: str) -> None:
             # uv announces only its larger downloads and its builds.

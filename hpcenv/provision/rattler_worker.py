@@ -53,10 +53,7 @@ async def _solve(request: Fields) -> list[Fields]:
         glibc = rattler.GenericVirtualPackage(
             rattler.PackageName("__glibc"), rattler.Version(request["glibc"]), rattler.BuildString("0")
         )
-        virtual = [
-            glibc,
-            *(package for package in virtual if package.name.normalized in ("__unix", "__linux")),
-        ]
+        virtual = [glibc, *(package for package in virtual if package.name.normalized in ("__unix", "__linux"))]
     channels, cache = [rattler.Channel(url) for url in request["channels"]], Path(request["cache"])
     if request["threads"]:
         # The gateway is quicker, but starts a thread for each package that it looks at.

@@ -74,8 +74,7 @@ def parse(uri: str, *, plain_http: bool = False) -> Reference | None:
         return None
     if not (match := _REFERENCE.fullmatch(rest)):
         raise InputError(
-            f"{uri!r} is not the URI of an image",
-            fix=f"write it as {scheme}://[HOST/]owner/image:TAG, in lower case",
+            f"{uri!r} is not the URI of an image", fix=f"write it as {scheme}://[HOST/]owner/image:TAG, in lower case"
         )
     return Reference(scheme=scheme, plain_http=plain_http, **match.groupdict())
 
@@ -84,4 +83,4 @@ def default_name(uri: str) -> str:
     """`tensorflow_2.0.0-py3` for docker://tensorflow/tensorflow:2.0.0-py3."""
     last = re.split(r"[@?]", uri.rstrip("/").rpartition("/")[2])[0]
     last = re.sub(r"(\.(sif|simg|tar|gz))+$|:latest$", "", last)
-    return re.sub(r"[^A-Za-z0-9_.+-]", "_", last)[:64]
+    return re.sub(r"[^A-Za-z0-9_.+-]", "_", last).lstrip("_.+-")[:64]

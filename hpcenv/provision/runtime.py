@@ -10,6 +10,11 @@ from hpcenv.render.scripts import module_script
 from hpcenv.spec.build import ModuleSetup, Runtime
 
 
+def settings(**values: str | None) -> dict[str, str | None]:
+    """Variables for either runtime. They spell the same flags differently."""
+    return {f"{tool}_{key}": value for tool in ("APPTAINER", "SINGULARITY") for key, value in values.items()}
+
+
 def with_modules(modules: ModuleSetup | None, *command: str) -> list[str]:
     """A command that runs with the modules loaded."""
     if modules is None:

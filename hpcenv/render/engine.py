@@ -39,6 +39,5 @@ def render(template: str, **values: Any) -> str:
     except jinja2.TemplateError as error:
         where = f"{error.filename}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else template
         raise InputError(
-            f"{where}: {error.message}",
-            fix="correct your own copy of the template, or delete it to use hpcenv's",
+            f"{where}: {error.message}", fix="correct your own copy of the template, or delete it to use hpcenv's"
         ) from None

@@ -37,8 +37,3 @@ def directive(text: str) -> str:
 def log_pattern(path: str) -> str:
     """A literal path for sbatch's --output. Slurm expands % in it, unless it holds a backslash."""
     return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
-
-
-def bind_path(path: str) -> str:
-    """A literal path for Apptainer's --bind, which splits at commas and colons."""
-    return re.sub(r"[,:]", r"\\\g<0>", path)

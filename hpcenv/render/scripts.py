@@ -11,18 +11,17 @@ from hpcenv.spec.job import Job
 
 def job_script(job: Job) -> str:
     """A complete sbatch script, which needs only bash on the node."""
-    options, binds = job.resources.options(), list(job.binds)
+    options, folders = job.resources.options(), [job.folder.path] if job.folder else []
     if job.folder:
         options["output"] = quoting.log_pattern(str(job.folder.stdout))
         options["error"] = quoting.log_pattern(str(job.folder.stderr))
-        binds.append(quoting.bind_path(str(job.folder.path)))
     gpu = job.resources.gpu_request() is not None
-    return render("job.sh.j2", job=job, options=options, binds=binds, gpu=gpu, version=__version__)
+    return render("job.sh.j2", job=job, options=options, binds=job.binds, folders=folders, gpu=gpu, version=__version__)
 
 
 def activation_script(build: Build, *, binds: Sequence[str] = ()) -> str:
     """POSIX shell that defines `hpcenv_activate` and, for a container, `hpcenv_enter`, and runs neither."""
-    return render("functions.sh.j2", build=build, binds=binds, gpu=False)
+    return render("functions.sh.j2", build=build, binds=binds, folders=(), gpu=False)
 
 
 def module_script(modules: ModuleSetup) -> str:

@@ -30,9 +30,7 @@ def read_environment(document: Document) -> tuple[EnvironmentFile, Request]:
                 pip.append(_checked(document, (*location, "pip", position), PipRequirement, line))
         else:
             raise document.error(
-                location,
-                "expected a conda package, or `pip:` with a list",
-                fix="write a package as `- numpy=1.19`",
+                location, "expected a conda package, or `pip:` with a list", fix="write a package as `- numpy=1.19`"
             )
     channels = tuple(channel for channel in file.channels if channel != "nodefaults")
     return file, Request(channels=channels or Request().channels, conda=tuple(conda), pip=tuple(pip))

@@ -52,9 +52,7 @@ def _split(option: str) -> tuple[str, str | None]:
 _FromNumber = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
 Word = Annotated[Line, AfterValidator(_shaped(r".+", "a word, not nothing"))]
 Time = Annotated[
-    str,
-    _FromNumber,
-    AfterValidator(_shaped(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", "30, 1:30:00 or 2-00:00")),
+    str, _FromNumber, AfterValidator(_shaped(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", "30, 1:30:00 or 2-00:00"))
 ]
 Memory = Annotated[str, _FromNumber, AfterValidator(_shaped(r"\d+([KMGT]B?)?", "8000 (megabytes) or 8G"))]
 Gpus = Annotated[str, _FromNumber, AfterValidator(_shaped(r"([\w.+-]+:)?\d+(,[\w.+-]+:\d+)*", "1 or v100:2"))]
@@ -116,10 +114,7 @@ class Resources(Model):
 
     def _pairs(self) -> list[tuple[str, str | None]]:
         fields = self.model_dump(exclude={"sbatch"}, exclude_none=True)
-        return [
-            *((key.replace("_", "-"), str(value)) for key, value in fields.items()),
-            *map(_split, self.sbatch),
-        ]
+        return [*((key.replace("_", "-"), str(value)) for key, value in fields.items()), *map(_split, self.sbatch)]
 
     def options(self) -> dict[str, str | None]:
         """Every option by its long name; a switch has the value None."""

@@ -60,10 +60,7 @@ def library(build: Build, soname: str, probe: Probe) -> Check:
     fix = {
         "modules": f"give --module for {wanted}, or add --cuda conda",
         "image": f"pull an image that holds {wanted}",
-    }.get(
-        build.cuda or "",
-        f"add cudatoolkit={stack.cuda} and cudnn={stack.cudnn.split('.')[0]} to the conda packages",
-    )
+    }.get(build.cuda or "", f"add cudatoolkit={stack.cuda} and cudnn={stack.cudnn.split('.')[0]} to the conda packages")
     found = probe.facts["libraries"][soname]
     if "error" in found:
         return Check.failed(name, f"does not load: {found['error'].removeprefix(f'{soname}: ')}", fix=fix)

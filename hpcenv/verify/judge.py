@@ -68,10 +68,7 @@ class Examination:
     def check_import(self) -> None:
         build, probe, log = self.build, self.probes["framework"], self.log("framework")
         self.add(
-            "import",
-            lambda: framework_checks.imported(build, probe, log),
-            probe="framework",
-            after=("environment",),
+            "import", lambda: framework_checks.imported(build, probe, log), probe="framework", after=("environment",)
         )
 
     def check_libraries(self) -> None:
@@ -95,10 +92,7 @@ class Examination:
             self.checks += [Check.skipped(id, why) for id in ("matmul", "convolution", "training", "reload")]
         else:
             self.add(
-                "matmul",
-                lambda: framework_checks.operation("matmul", compute, log),
-                probe="compute",
-                after=causes,
+                "matmul", lambda: framework_checks.operation("matmul", compute, log), probe="compute", after=causes
             )
             self.add(
                 "convolution",

@@ -51,8 +51,7 @@ def cut_short(outcome: Outcome, stderr: str) -> Check:
     """Why a job left checks undone."""
     state = "OUT_OF_MEMORY" if "memory limit" in stderr or "oom-kill" in stderr.replace("_", "-") else outcome.state
     what, fix = _ENDINGS.get(
-        state,
-        (f"ended as {state}", "check that HPCENV_HOME is on a file system that compute nodes can write to"),
+        state, (f"ended as {state}", "check that HPCENV_HOME is on a file system that compute nodes can write to")
     )
     said = process.tail(stderr, lines=3)
     return Check.failed("job", f"the job {what} before the checks were done{f': {said}' if said else ''}", fix=fix)

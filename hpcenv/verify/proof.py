@@ -2,8 +2,8 @@
 
 from hpcenv import process
 from hpcenv.errors import HpcenvError
+from hpcenv.provision.runtime import settings
 from hpcenv.provision.workshop import Workshop
-from hpcenv.render import quoting
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build
@@ -22,10 +22,11 @@ def prove(build: Build, workshop: Workshop) -> None:
         staging.copy_programs(stage)
         staging.write_plan(stage, build, gpu=False, lesson=None)
         (step,) = staging.probe_steps(stage, build)
-        activation = activation_script(build, binds=[quoting.bind_path(str(scratch))])
-        command = run_command(activation, step.command, container=build.image is not None)
+        command = run_command(activation_script(build), step.command, container=build.image is not None)
         # The bytecode that this import writes speeds up every later one.
-        done = workshop.run(command, cwd=scratch, variables={"PYTHONDONTWRITEBYTECODE": None})
+        done = workshop.run(
+            command, cwd=scratch, variables={"PYTHONDONTWRITEBYTECODE": None, **settings(TMPDIR=str(scratch))}
+        )
         exam = Examination.of(build, stage.facts_of(build))
         (exam.folder / "step.log").write_text(done.stderr or f"it {process.describe_status(done.returncode)}")
         exam.check_entry()

@@ -77,8 +77,9 @@ def test_a_pull_can_run_as_a_job(puller, registry):
     assert (statuses(report)["environment"], statuses(report)["import"]) == ("pass", "skip")
 
 
-def test_the_working_folder_and_binds_are_mounted(user, small_image):
-    work = user.write("odd, folder: 100%/here.txt", "1").parent
+@pytest.mark.parametrize("folder", ["plain", "two  spaces", 'odd, "folder": 100%'])
+def test_the_working_folder_and_binds_are_mounted(user, small_image, folder):
+    work = user.write(f"{folder}/here.txt", "1").parent
     asked, by_site = user.write("asked/file", "2").parent, user.write("site/file", "3").parent
     profile = user.write("site.yaml", f"containers: {{binds: ['{by_site}:/scratch']}}\n")
     inside = type(user)(user.env | {"APPTAINER_NO_MOUNT": "tmp,home"}, work)

@@ -36,7 +36,8 @@ class User:
 
     def start(self, *arguments):
         """hpcenv, left running, with its standard error to read."""
-        command = ["hpcenv", *map(str, arguments)]
+        # A test run started in the background, or under nohup, ignores signals, and its children would too.
+        command = ["env", "--default-signal", "hpcenv", *map(str, arguments)]
         return subprocess.Popen(
             command, env=self.env, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         )

@@ -241,10 +241,7 @@ def test_a_complaint_beside_a_report_is_quoted(text, line):
     [
         ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "no-driver"),
         ("NVIDIA-SMI couldn't find libnvidia-ml.so library in your system.", "no-library"),
-        (
-            "Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 1.2",
-            "version-mismatch",
-        ),
+        ("Failed to initialize NVML: Driver/library version mismatch\nNVML library version: 1.2", "version-mismatch"),
         ("Failed to initialize NVML: Insufficient Permissions", "permission"),
         ("Failed to initialize NVML: GPU access blocked by the operating system", "permission"),
         ("Failed to initialize NVML: Unknown Error", "unknown-error"),

@@ -25,10 +25,7 @@ SICK_GPUS = {"query-535-8x4090-unknown-error-field.txt": 8}
 @pytest.mark.parametrize("name", EXPECTED)
 def test_capture_matches_its_expectation(name):
     expected, found = EXPECTED[name], read_file(SAMPLES / name)
-    assert (found.driver_version, found.cuda_version) == (
-        expected["driver_version"],
-        expected["cuda_version"],
-    )
+    assert (found.driver_version, found.cuda_version) == (expected["driver_version"], expected["cuda_version"])
     for gpu, wanted in zip(found.gpus, expected["gpus"], strict=True):
         keys = {"name_truncated": False, "mig_devices": 0, "compute_cap": None} | wanted
         assert gpu.model_dump(include=set(keys)) == keys

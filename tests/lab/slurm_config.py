@@ -20,13 +20,7 @@ def render(settings: Mapping[str, object]) -> str:
 
 
 def write(
-    folder: Path,
-    *,
-    host: str,
-    address: str,
-    munge: Path,
-    ports: Mapping[str, int],
-    extra: Mapping[str, object],
+    folder: Path, *, host: str, address: str, munge: Path, ports: Mapping[str, int], extra: Mapping[str, object]
 ) -> None:
     """Write slurm.conf and gres.conf. `ports` has one entry for each node and one for slurmctld."""
     settings = {

@@ -20,5 +20,6 @@ int nvmlDeviceGetMemoryInfo(long handle, unsigned long long *memory) { memory[0]
 int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) { *major = 7; *minor = 0; return 0; }
 
 int cuInit(unsigned flags) { return setting("STANDIN_CUINIT", 0); }
+int cuGetErrorName(int code, const char **name) { *name = "CUDA_ERROR_STANDIN"; return 0; }
 int cuDriverGetVersion(int *version) { *version = 10010; return 0; }
 int cuDeviceGetCount(int *count) { *count = setting("SLURM_GPUS_ON_NODE", 2); return 0; }

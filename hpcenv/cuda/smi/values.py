@@ -8,8 +8,7 @@ SAVE_AGAIN = "save the whole output again with 'nvidia-smi -q -x > gpus.xml'"
 BUS_ID = r"[0-9A-Fa-f]{4,8}:[0-9A-Fa-f]{2}:[0-9A-Fa-f]{2}\.[0-9A-Fa-f]"
 FAULT = re.compile(r"ERR!|Unknown Error|GPU is lost|GPU requires reset", re.IGNORECASE)
 _ABSENT = re.compile(
-    r"|N/A|Not (Supported|Available|Found)|Insufficient Permissions?|Function Not Found|.*deprecated",
-    re.IGNORECASE,
+    r"|N/A|Not (Supported|Available|Found)|Insufficient Permissions?|Function Not Found|.*deprecated", re.IGNORECASE
 )
 
 
