@@ -71,13 +71,9 @@ def plan(
     """What `create` would install. Uses no network and changes nothing."""
     workspace = Workspace(site, progress)
     order = _conda_order(recipe, workspace, name=name, modules=modules, cuda=cuda, solve=solve)
-    settled, names = order.recipe, order.recipe.modules
+    settled = order.recipe
     assert settled.request is not None
-    if names and workspace.site.modules.on_login_node and module_system.find_system(workspace.site.modules):
-        setup = installing.resolve_modules(settled, workspace)
-        names = setup.load if setup else names
-    elif names:
-        workspace.progress.warn("the modules were not looked up, since there is no module system here")
+    names = _planned_modules(settled, workspace, named_by_user=bool(modules))
     groups: dict[Manager, tuple[str, ...]] = {"conda": settled.request.conda, "pip": settled.request.pip}
     asked = [_as_asked(spec, manager) for manager, specs in groups.items() for spec in specs]
     return Plan(
@@ -90,6 +86,25 @@ def plan(
         modules=names,
         packages=tuple([package.summary() for package in settled.pins.packages] if settled.pins else asked),
     )
+
+
+def _planned_modules(recipe: Recipe, workspace: Workspace, *, named_by_user: bool) -> tuple[str, ...]:
+    """Full names where they can be had. A plan may be made away from the cluster that its profile describes."""
+    if recipe.modules and not _has_modules(workspace):
+        workspace.progress.warn("the modules were not looked up, since there is no module system here")
+        return recipe.modules
+    try:
+        setup = installing.resolve_modules(recipe, workspace)
+    except InputError as error:
+        if named_by_user:
+            raise
+        workspace.progress.warn(f"on this machine `create` would stop: {error.message}")
+        return recipe.modules
+    return setup.load if setup else ()
+
+
+def _has_modules(workspace: Workspace) -> bool:
+    return workspace.site.modules.on_login_node and module_system.find_system(workspace.site.modules) is not None
 
 
 def _as_asked(spec: str, manager: Manager) -> Package:
@@ -177,7 +192,7 @@ def _obtain(
         if slurm.on_login_node():
             workspace.progress.note(f"this is a login node, so keeping to {workspace.workshop.threads} cores")
         return installing.install(order, workspace)
-    if workspace.site.modules.on_login_node and module_system.find_system(workspace.site.modules):
+    if _has_modules(workspace):
         # A wrong module should not cost a wait in the queue.
         installing.resolve_modules(order.recipe, Workspace(workspace.site))
     return job_install.install(order, workspace, resources)

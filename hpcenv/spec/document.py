@@ -1,5 +1,6 @@
 """Read a user's YAML file into a model, with errors that name the file, the line and the fix."""
 
+import re
 import typing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,13 @@ _EXPECTED = {
     "bool_parsing": "true or false",
 }
 
+# What pasting from a web page, or an editor's settings, leaves unseen in a file.
+_STRAYS = (
+    (r"^```", "a Markdown fence", "delete the lines that start with ```"),
+    (r"^ *\t", "a tab in the indentation", "indent with spaces"),
+    (r"^[^#\n]*\xa0", "a non-breaking space", "type that line's spaces again"),
+)
+
 
 @dataclass
 class Document:
@@ -40,14 +48,11 @@ class Document:
     @classmethod
     def read(cls, path: Path) -> "Document":
         document = cls(path)
+        text = read_text(path, max_bytes=MAX_BYTES)
         try:
-            root = yaml.compose(read_text(path, max_bytes=MAX_BYTES), Loader=yaml.SafeLoader)
+            root = yaml.compose(text, Loader=yaml.SafeLoader)
         except yaml.YAMLError as error:
-            mark = getattr(error, "problem_mark", None)
-            raise InputError(
-                f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {getattr(error, 'problem', error)}",
-                fix="indent with spaces, not tabs, and quote a value that holds ': ' or starts with a symbol",
-            ) from None
+            raise _syntax_error(path, text, error) from None
         except RecursionError:
             raise document._too_large() from None
         data = document._convert(root, ()) if root else {}
@@ -107,6 +112,18 @@ class Document:
             if (converted := self._convert(value, here)) is not None:
                 mapping[str(key.value)] = converted
         return mapping
+
+
+def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> InputError:
+    for pattern, what, fix in _STRAYS:
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            return InputError(f"{path}:{line}: not valid YAML: {what}", fix=fix)
+    mark = getattr(error, "problem_mark", None)
+    return InputError(
+        f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {getattr(error, 'problem', error)}",
+        fix="check the indentation, and quote a value that holds ': ' or starts with a symbol",
+    )
 
 
 def plain_message(problem: ErrorDetails) -> str:

@@ -72,6 +72,8 @@ def load_recipe(source: str | Path) -> Recipe:
             fix=suggest(str(source), known, otherwise=f"give a file, or one of: {', '.join(sorted(known))}"),
         )
     document = Document.read(path)
+    if not document.data:
+        raise InputError(f"{path} is empty", fix="check that this is the right file, and that it was saved")
     if "dependencies" in document.data:
         environment, request = read_environment(document)
         name = environment.name or (path.absolute().parent.name if path.stem == "environment" else path.stem)
