@@ -46,4 +46,4 @@ def measure(label: str, variables: dict[str, str]) -> None:
 if __name__ == "__main__":
     measure("on a login node", {})
     # Inside a job that does not say how many CPUs it has, nothing is capped.
-    measure("with no cap", {"SLURM_JOB_ID": "0"})
+    measure("with no cap", {"SLURM_JOB_ID": "0", "SLURMD_NODENAME": "here"})

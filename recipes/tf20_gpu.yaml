@@ -3,3 +3,4 @@ description: The official TensorFlow 2.0 image with CUDA 10.0
 image: docker://tensorflow/tensorflow:2.0.0-gpu-py3
 framework: {name: tensorflow, version: 2.0.0}
 cuda: image
+download_mb: 2000  # An allowance, for the check of free space.

@@ -59,6 +59,7 @@ def install(order: Order, workspace: Workspace, asked: Resources) -> Build:
         # A mirror's URL may hold a password.
         errand.unlink(missing_ok=True)
     events.relay()
+    workspace.builds.delete_abandoned(order.name)
     if events.failure:
         raise events.failure
     if events.build is None:

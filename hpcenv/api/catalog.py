@@ -68,8 +68,13 @@ def remove(name: str, *, site: SiteChoice = None, progress: Progress | None = No
     builds = workspace.builds
     claims = [claim for claim in builds.claims(name) if not builds.is_under_way(claim)]
     if not builds.exists(name) and not claims:
+        if under_way := builds.claims(name):
+            raise HpcenvError(
+                f"{name} is still being made, by a process on {under_way[0].owner.partition(' ')[0]}",
+                fix="stop that command, or if it has died, run this one on that machine",
+            )
         raise builds.unknown(name)
-    in_use = builds_in_use(workspace.jobs)
+    in_use = builds_in_use([claim.id for claim in claims], workspace.jobs)
     builds.unpublish(name)
     unused = [claim for claim in claims if claim.id not in in_use]
     with workspace.progress.task(f"deleting {name}"):

@@ -134,7 +134,7 @@ def pull_container(
     order = Order(
         name=name,
         recipe=recipe.model_copy(update={"image": uri, "modules": names}),
-        source=pull.find_source(uri, workspace.workshop, no_https=no_https),
+        source=pull.find_source(uri, workspace.workshop, no_https=no_https, download_mb=recipe.download_mb),
     )
     return describe(_obtain(order, workspace, resources or Resources(), as_job=as_job, force=force), workspace)
 
@@ -186,7 +186,7 @@ def _obtain(
             f"{resources} describes a job, and this command would submit none",
             fix="add --as-job to install on a compute node, or leave it out",
         )
-    if build := installing.reusable(order, workspace, force=force, anew=anew):
+    if build := installing.reusable(order, workspace, force=force, anew=anew, try_here=not in_job):
         return build
     if not in_job:
         if slurm.on_login_node():

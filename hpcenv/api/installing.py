@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hpcenv.api.workspace import Workspace
 from hpcenv.errors import HpcenvError, InputError
+from hpcenv.launch import slurm
 from hpcenv.provision import choices, inventory, lockfile, modules, prefix, pull, runtime
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build, ModuleSetup
@@ -28,11 +29,11 @@ class Order(Model):
 
     @property
     def inputs(self) -> str:
-        text = self.recipe.model_dump_json(exclude={"name", "description"}, exclude_defaults=True)
+        text = self.recipe.model_dump_json(exclude={"name", "description", "download_mb"}, exclude_defaults=True)
         return hashlib.sha256(text.encode()).hexdigest()
 
 
-def reusable(order: Order, workspace: Workspace, *, force: bool, anew: bool) -> Build | None:
+def reusable(order: Order, workspace: Workspace, *, force: bool, anew: bool, try_here: bool) -> Build | None:
     """The name's current build, if it is just what is being asked for."""
     if force or not workspace.builds.exists(order.name):
         return None
@@ -45,6 +46,12 @@ def reusable(order: Order, workspace: Workspace, *, force: bool, anew: bool) -> 
     moved = build.image and order.source and order.source.digest not in (None, build.image.digest)
     if anew or build.inputs != order.inputs or moved or not build.witness.exists():
         return None
+    if try_here and not build.image:
+        try:
+            prove(build, workspace.workshop)
+        except HpcenvError as error:
+            workspace.progress.warn(f"{order.name} no longer works, perhaps after a purge: {error.message}")
+            return None
     workspace.progress.note(f"{order.name} is already there, made from the same recipe; --force makes it anew")
     return build
 
@@ -64,7 +71,11 @@ def install(order: Order, workspace: Workspace) -> Build:
     builds = workspace.builds
     _refuse_odd_path(builds.root, container=order.source is not None)
     setup = resolve_modules(order.recipe, workspace)
-    with builds.begin(order.name) as claim:
+    if builds.exists(order.name):
+        workspace.progress.note(
+            f"this will replace {order.name}; its present build stays on disk until `hpcenv remove {order.name}`"
+        )
+    with builds.begin(order.name, job_id=os.environ["SLURM_JOB_ID"] if slurm.in_job() else None) as claim:
         draft = Build(
             id=claim.id,
             name=order.name,
@@ -83,10 +94,7 @@ def install(order: Order, workspace: Workspace) -> Build:
             build = _pull(order.source, draft, workspace)
         else:
             build = _populate(order.recipe, draft, claim, workspace)
-        replaces = builds.exists(order.name)
         builds.publish(build, activation=activation_script(build))
-    if replaces:
-        workspace.progress.note(f"the earlier build stays, for jobs that use it, until `hpcenv remove {order.name}`")
     return build
 
 

@@ -64,6 +64,9 @@ def render_script(
     )
     request = workspace.site.apply(resources or Resources()).over(Resources(job_name=name))
 
+    if build.image and command[0] in ("srun", "sbatch", "mpirun"):
+        workspace.progress.warn(f"{command[0]} would be looked for inside the image, which seldom has it")
+
     def script(resources: Resources) -> str:
         return job_script(job.model_copy(update={"resources": resources}))
 

@@ -34,10 +34,11 @@ def verify_environments(
     named = [workspace.usable_build(name) for name in dict.fromkeys([names] if isinstance(names, str) else names)]
     candidates = named or _candidates(workspace)
     here = _runs_here(asked, workspace, local=local)
-    gpu = (asked if here else workspace.site.apply(asked)).gpu_request() is not None
+    gpus = _gpus_on_first_node(asked if here else workspace.site.apply(asked))
+    gpu = gpus > 0
     if here and not gpu and any(build.gpu for build in candidates) and _has_own_gpu():
         workspace.progress.note("there is a GPU here, so GPU builds are tried on it")
-        gpu = True
+        gpu, gpus = True, 1
     builds = named or _suited(candidates, workspace, gpu=gpu)
     _warn_of_mismatches(builds, workspace, gpu=gpu)
     all_binds = workspace.binds(binds, builds)
@@ -45,32 +46,53 @@ def verify_environments(
     request = asked if here else _with_defaults(asked, workspace, 10 + lesson.minutes * len(builds), gpu=gpu)
     with on_few_cores(workspace.workshop.threads if here else None):
         verification = run_suite(
-            builds, lesson, request, workspace.jobs, workspace.progress, gpu=gpu, here=here, binds=all_binds
+            builds, lesson, request, workspace.jobs, workspace.progress, gpus=gpus, here=here, binds=all_binds
         )
     for report in verification.reports:
         workspace.reports.save(report)
     return verification
 
 
+def _gpus_on_first_node(resources: Resources) -> int:
+    request = resources.gpu_request()
+    if request is None:
+        return 0
+    # --gpus may be spread over the nodes.
+    return 1 if resources.gpus and resources.nodes not in (None, "1") else request.count
+
+
 def _runs_here(asked: Resources, workspace: Workspace, *, local: bool) -> bool:
+    others = [f"--{name}" for name in asked.options() if name not in ("time", "gres", "gpus", "gpus-per-node")]
+    job_id = os.environ.get("SLURM_JOB_ID")
     if local:
         reason = "as asked"
     elif not slurm.is_installed():
         reason = "since there is no Slurm here"
-    elif slurm.in_job() and not asked.options():
-        reason = f"since this is already job {os.environ['SLURM_JOB_ID']}"
+    elif slurm.in_job() and not others and _job_has_gpus(asked):
+        reason = f"since this is already job {job_id}"
     else:
+        if job_id:
+            how = "--local" if slurm.in_job() else "`srun hpcenv verify`"
+            workspace.progress.note(f"submitting a second job; {how} would use job {job_id} instead")
+        if asked.nodes not in (None, "1"):
+            workspace.progress.warn("only the job's first node is checked")
         return False
     workspace.progress.note(f"running on this machine, {reason}")
-    if idle := [f"--{name}" for name in asked.options() if name not in ("time", "gres", "gpus", "gpus-per-node")]:
-        workspace.progress.warn(f"with no job to submit, {' and '.join(idle)} cannot apply")
+    if others:
+        workspace.progress.warn(f"with no job to submit, {' and '.join(others)} cannot apply")
     return True
 
 
+def _job_has_gpus(asked: Resources) -> bool:
+    """Whether the job that this runs in surely has the GRES that are asked for."""
+    request = asked.gpu_request()
+    if request is None:
+        return not asked.gres
+    return not request.model and "," not in (asked.gres or "") and request.count <= slurm.allocated_gpus()
+
+
 def _has_own_gpu() -> bool:
-    if slurm.in_job():
-        return os.environ.get("CUDA_VISIBLE_DEVICES", "") not in ("", "NoDevFiles")
-    return bool(smi.read_here().gpus)
+    return slurm.allocated_gpus() > 0 if slurm.in_job() else bool(smi.read_here().gpus)
 
 
 def _candidates(workspace: Workspace) -> list[Build]:
@@ -107,8 +129,10 @@ def _suited(candidates: list[Build], workspace: Workspace, *, gpu: bool) -> list
 
 def _warn_of_mismatches(builds: list[Build], workspace: Workspace, *, gpu: bool) -> None:
     for build in builds:
-        if gpu and build.framework and not build.gpu:
-            workspace.progress.warn(f"{build.name} has no CUDA, and a GPU that is requested and not used is a failure")
+        if gpu and build.python and not (build.gpu and build.framework):
+            workspace.progress.warn(
+                f"{build.name} has no TensorFlow with CUDA, and a GPU that is requested and not used is a failure"
+            )
         elif build.gpu and not gpu:
             workspace.progress.warn(f"no GPU was requested, so {build.name} is tried on the CPU; add --gres gpu:1")
 

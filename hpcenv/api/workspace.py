@@ -1,6 +1,7 @@
 """One user's store and site, as every workflow sees them."""
 
 import functools
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,7 +28,7 @@ class Workspace:
         self.progress = progress or Progress()
         storage = self.site.storage
         self.layout = Layout(folders.home(storage.home))
-        self.builds = Builds(self.layout, storage.builds or self.layout.home / "builds")
+        self.builds = Builds(self.layout, storage.builds or self.layout.home / "builds", job_is_active=slurm.is_active)
         self.jobs = Jobs(self.layout)
         self.reports = Reports(self.layout)
 
@@ -70,6 +71,8 @@ class Workspace:
             source, colon, rest = bind.partition(":")
             if not source or not folders.expand(source).exists():
                 raise InputError(f"--bind {bind}: there is no {source!r}", fix="write it as FOLDER or FOLDER:/TARGET")
+            if colon and not re.fullmatch(r"/[^:]*(:r[ow])?", rest):
+                raise InputError(f"--bind {bind}: {rest!r} is not a full path", fix="write it as FOLDER:/TARGET[:ro]")
             own.append(f"{folders.expand(source)}{colon}{rest}")
         return (*self.site.containers.binds, *own)
 

@@ -23,9 +23,7 @@ from hpcenv.cli.options import (
 )
 from hpcenv.cli.terminal import TerminalProgress
 
-app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
-)
+app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
 progress = TerminalProgress()
 
 

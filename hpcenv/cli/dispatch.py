@@ -15,6 +15,11 @@ from hpcenv.errors import HpcenvError, InputError, from_os_error, suggest
 
 _INTERRUPTED = 130
 _TAKE_SLURM_FLAGS = ("create", "pull-container", "verify", "render")
+_COMMON_SBATCH_OPTIONS = (
+    "array", "begin", "chdir", "comment", "cpus-per-gpu", "dependency", "error", "exclude", "exclusive", "export",
+    "gpus-per-task", "licenses", "mail-type", "mail-user", "mem-per-gpu", "nodelist", "ntasks", "output",
+    "reservation", "signal", "tmp", "wckey",
+)  # fmt: skip
 
 
 def dispatch(arguments: list[str]) -> int:
@@ -49,7 +54,7 @@ def _from_usage_error(problem: UsageError) -> InputError:
     verb, fix = path.removeprefix("hpcenv").strip(), f"see `{path} --help`"
     if isinstance(problem, NoSuchOption):
         flag = problem.option_name
-        if verb in _TAKE_SLURM_FLAGS and flag.startswith("--"):
+        if verb in _TAKE_SLURM_FLAGS and flag.removeprefix("--") in _COMMON_SBATCH_OPTIONS:
             fix += f"; other options of sbatch go in as --sbatch='{flag}=VALUE'"
         if verb in ("run", "render"):
             fix += "; the command and its own options go after --"

@@ -2,7 +2,7 @@
 
 import contextlib
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from hpcenv.errors import HpcenvError
 from hpcenv.launch import local, routing, sbatch, slurm, waiting
@@ -13,6 +13,9 @@ from hpcenv.spec.resources import Resources
 from hpcenv.store import files, owner
 from hpcenv.store.builds import delete_tree
 from hpcenv.store.jobs import Jobs
+
+# A second run would find the first one's results, and nobody waiting for it.
+_ONCE = Resources(sbatch=("--no-requeue",))
 
 
 def run_job(job: Job, jobs: Jobs, progress: Progress, *, here: bool, watch: Callable[[], str]) -> Outcome:
@@ -41,7 +44,7 @@ def run_job(job: Job, jobs: Jobs, progress: Progress, *, here: bool, watch: Call
             outcome = local.run(folder, job.resources, progress, watch)
         else:
             sbatch.refuse_reserved(job.resources)
-            accepted = routing.route(job.resources, submit, progress)
+            accepted = routing.route(job.resources.over(_ONCE), submit, progress)
             assert record.job_id is not None
             progress.note(f"submitted job {record.job_id}: {accepted}")
             outcome = waiting.wait(record.job_id, folder, progress, watch)
@@ -58,14 +61,17 @@ def run_job(job: Job, jobs: Jobs, progress: Progress, *, here: bool, watch: Call
             delete_tree(folder.path)
 
 
-def builds_in_use(jobs: Jobs) -> set[str]:
-    """The ids of the builds that queued or running jobs are bound to."""
-    return {
+def builds_in_use(build_ids: Collection[str], jobs: Jobs) -> set[str]:
+    """Those of these builds that a queued or running job is bound to, be it hpcenv's or a rendered script."""
+    in_use = {
         build
         for record in jobs.unfinished()
         if (slurm.is_active(record.job_id) if record.job_id else owner.may_be_alive(record.owner))
         for build in record.builds
     }
+    if slurm.is_installed():
+        in_use |= {build for script in slurm.own_scripts() for build in build_ids if build in script}
+    return in_use.intersection(build_ids)
 
 
 def _cancel(job_id: str, progress: Progress) -> bool:

@@ -11,9 +11,9 @@ from hpcenv.errors import HpcenvError, InputError
 from hpcenv.spec.resources import Resources
 
 _TIMEOUT = 120
-_SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"}
+_SETTINGS = {"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS"}
 # These would take the job's output, or the job itself, out of hpcenv's sight.
-_RESERVED = ("array", "clusters", "error", "output", "parsable", "quiet", "test-only", "wait", "wrap")
+_RESERVED = ("array", "clusters", "error", "output", "parsable", "quiet", "requeue", "test-only", "wait", "wrap")
 _VARIABLE_OF = {"time": "TIMELIMIT", "mem": "MEM_PER_NODE", "array": "ARRAY_INX"}
 _NOT_THE_REQUEST = (
     "Unable to contact slurm controller", "Socket timed out", "Could not establish a configuration source",

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from hpcenv import process
@@ -51,7 +52,8 @@ def is_installed() -> bool:
 
 
 def in_job() -> bool:
-    return "SLURM_JOB_ID" in os.environ
+    """Whether this is a job's node. salloc sets the job's id in a shell that is still on the login node."""
+    return "SLURM_JOB_ID" in os.environ and "SLURMD_NODENAME" in os.environ
 
 
 def on_login_node() -> bool:
@@ -61,7 +63,12 @@ def on_login_node() -> bool:
 def allocated_cpus() -> int | None:
     """This job's share of the node, which not every site enforces."""
     count = os.environ.get("SLURM_CPUS_ON_NODE", "")
-    return int(count) if count.isdigit() else None
+    return int(count) if in_job() and count.isdigit() else None
+
+
+def allocated_gpus() -> int:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "") if in_job() else ""
+    return sum(entry not in ("", "NoDevFiles") for entry in listed.split(","))
 
 
 def _ask(*command: str) -> list[list[str]]:
@@ -101,6 +108,12 @@ def is_active(job_id: str) -> bool:
     except ProcessError:
         return True
     return state is not None and not state.ended
+
+
+def own_scripts() -> Iterator[str]:
+    """The batch scripts of this user's queued and running jobs, however they were submitted."""
+    for job_id in {row[0] for row in _ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%F|")}:
+        yield process.run(["scontrol", "write", "batch_script", job_id, "-"], timeout=_TIMEOUT, check=False).stdout
 
 
 def cancel(job_id: str) -> None:

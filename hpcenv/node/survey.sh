@@ -3,6 +3,9 @@
 # usage: survey.sh FOLDER
 folder=$1
 
+# In salloc's shell the job's variables are set, and this is not its node.
+[ -n "${SLURMD_NODENAME-}" ] || unset "${!SLURM_@}"
+
 for name in SLURM_JOB_ID SLURM_JOB_PARTITION SLURM_JOB_NUM_NODES SLURM_CPUS_ON_NODE SLURM_JOB_GPUS \
     SLURM_STEP_GPUS SLURM_GPUS_ON_NODE CUDA_VISIBLE_DEVICES; do
     [ -z "${!name+set}" ] || echo "$name=${!name}"

@@ -33,18 +33,21 @@ class Source:
     plain_http: bool
     digest: str | None = None
     size: int | None = None
+    allowance: int | None = None
+    """The recipe's guess, for when the registry does not give the size."""
 
 
-def find_source(uri: str, workshop: Workshop, *, no_https: bool) -> Source:
+def find_source(uri: str, workshop: Workshop, *, no_https: bool, download_mb: int | None) -> Source:
+    allowance = download_mb and download_mb * 10**6
     asked = references.parse(uri, plain_http=no_https)
     if asked is None:
-        return Source(uri, uri, no_https)
+        return Source(uri, uri, no_https, allowance=allowance)
     reference = asked.through(workshop.mirrors.registries)
     if reference != asked:
         workshop.progress.note(f"using the site's mirror: {reference}")
     manifest = registry.look_up(reference)
     if manifest is None:
-        return Source(uri, str(reference), reference.plain_http, reference.digest)
+        return Source(uri, str(reference), reference.plain_http, reference.digest, allowance=allowance)
     # By digest, so that a tag which moves meanwhile cannot make the record wrong.
     exact = replace(reference, digest=manifest.digest) if reference.scheme == "docker" else reference
     return Source(uri, str(exact), reference.plain_http, manifest.digest, manifest.size)
@@ -80,7 +83,7 @@ def pull(source: Source, target: Path, runtime: Runtime, modules: ModuleSetup | 
 
 
 def _check_space(source: Source, cache: Path, scratch: Path, build: Path, workshop: Workshop) -> None:
-    size = source.size or 0
+    size = source.size or source.allowance or 0
     needs = [
         space.Need(cache, size, "the download", "HPCENV_CACHE"),
         space.Need(scratch, size * _TMP_FACTOR, "unpacking", "TMPDIR"),
@@ -88,7 +91,7 @@ def _check_space(source: Source, cache: Path, scratch: Path, build: Path, worksh
     ]
     space.require(needs)
     for need in needs:
-        if source.size is None and (free := shutil.disk_usage(need.folder).free) < _ROOMY:
+        if not size and (free := shutil.disk_usage(need.folder).free) < _ROOMY:
             workshop.progress.warn(
                 f"the image's size is not known, and {need.folder.parent} has only {space.size_text(free)} free "
                 f"for {need.purpose}; if that runs out, point {need.setting} at a larger file system"

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ValidationError, model_validator
+from pydantic import PositiveInt, ValidationError, model_validator
 
 from hpcenv import folders
 from hpcenv.errors import InputError, suggest
@@ -19,6 +19,7 @@ CudaSource = Literal["conda", "pip", "modules", "image"]
 class _Common(Model):
     description: str = ""
     image: Line | None = None
+    download_mb: PositiveInt | None = None
     framework: Framework | None = None
     cuda: CudaSource | None = None
     modules: tuple[Line, ...] = ()

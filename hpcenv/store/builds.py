@@ -4,7 +4,7 @@ import contextlib
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -32,10 +32,12 @@ class Claim(Model):
     name: str
     folder: Path
     owner: str
+    job_id: str | None = None
 
 
 class Builds:
-    def __init__(self, layout: Layout, root: Path) -> None:
+    def __init__(self, layout: Layout, root: Path, *, job_is_active: Callable[[str], bool]) -> None:
+        self._job_is_active = job_is_active
         self.layout = layout
         self.root = root
 
@@ -69,16 +71,22 @@ class Builds:
         return self.layout.record(claim.id).exists()
 
     def is_under_way(self, claim: Claim) -> bool:
-        return not self.is_finished(claim) and owner.may_be_alive(claim.owner)
+        if self.is_finished(claim) or not owner.may_be_alive(claim.owner):
+            return False
+        # Of a process on another host nothing can be known, unless it was a job's.
+        return claim.job_id is None or self._job_is_active(claim.job_id)
+
+    def delete_abandoned(self, name: str) -> None:
+        for claim in self.claims(name):
+            if not self.is_finished(claim) and not self.is_under_way(claim):
+                self.delete(claim)
 
     @contextlib.contextmanager
-    def begin(self, name: str) -> Iterator[Claim]:
+    def begin(self, name: str, *, job_id: str | None) -> Iterator[Claim]:
         """An empty folder for a new build, which is deleted again unless the block publishes it."""
-        for earlier in self.claims(name):
-            if not self.is_finished(earlier) and not self.is_under_way(earlier):
-                self.delete(earlier)
+        self.delete_abandoned(name)
         build_id = f"{name}-{secrets.token_hex(4)}"
-        claim = Claim(id=build_id, name=name, folder=self.root / build_id, owner=owner.this_process())
+        claim = Claim(id=build_id, name=name, folder=self.root / build_id, owner=owner.this_process(), job_id=job_id)
         try:
             files.save(self.layout.claim(build_id), claim)
             claim.folder.mkdir(parents=True)

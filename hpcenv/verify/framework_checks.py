@@ -12,6 +12,10 @@ from hpcenv.verify.facts import Probe, first_line
 
 # float32 gives about 1e-6 on these problems, and a wrong result about 1.
 TOLERANCE = 1e-3
+_TOO_NEW = (
+    "on a GPU newer than this CUDA (for CUDA 10, an A100 or later) the driver spends many minutes compiling "
+    "kernels: ask for an older model with --gres gpu:MODEL:1"
+)
 _REMEDIES = {
     r"Descriptors cannot": "add 'protobuf<3.21' to the recipe's packages",
     r"'str' object has no attribute 'decode'": "add 'h5py<3' to the recipe's packages",
@@ -93,7 +97,9 @@ def operation(name: str, probe: Probe, log: Path) -> Check:
                 fix="a GPU too new for this CUDA does this, and so does a faulty one: try another model or node",
             )
     if not results or len(results) < len(probe.facts["devices"]):
-        return Check.failed(name, f"did not finish: {probe.trouble}", fix=_remedy(probe.trouble, log))
+        stalled = probe.outcome == "timeout" and "/CPU:0" not in probe.facts.get("devices", [])
+        fix = _TOO_NEW if stalled else _remedy(probe.trouble, log)
+        return Check.failed(name, f"did not finish: {probe.trouble}", fix=fix)
     worst = max(result["difference"] for result in results.values())
     return Check.passed(name, f"on {', '.join(d.lstrip('/') for d in results)}: within {worst:.1e} of NumPy's result")
 

@@ -53,7 +53,7 @@ class Examination:
             self.unfinished = True
             self.checks.append(Check.skipped("environment", "the job did not get this far"))
 
-    def check_driver(self, survey: Survey) -> None:
+    def check_driver(self, survey: Survey, gpus: int) -> None:
         check = node_checks.driver(survey, self.probes["nvml"], container=self.build.image is not None)
         if check.status == "fail" and self.failed("allocation"):
             check = Check.skipped("driver", "since allocation failed")
@@ -63,7 +63,9 @@ class Examination:
             self.checks.append(Check.skipped("cuda-init", "neither the environment nor the node has Python 3.6"))
             return
         after = ("allocation", "environment", "driver")
-        self.add("cuda-init", lambda: node_checks.cuda_init(survey, probe), probe="cuda_init", after=after)
+        self.add(
+            "cuda-init", lambda: node_checks.cuda_init(survey, probe, requested=gpus), probe="cuda_init", after=after
+        )
 
     def check_import(self) -> None:
         build, probe, log = self.build, self.probes["framework"], self.log("framework")
@@ -118,6 +120,18 @@ class Examination:
             detail = "no GPU was requested, so this GPU build was tried on the CPU only"
             self.checks.append(Check.warned("gpu-used", detail, fix="verify it with --gres gpu:1"))
 
+    def skip_work(self, *, gpu: bool) -> None:
+        lacks = "framework that hpcenv can test" if self.build.python else "Python 3.6 or later"
+        why = f"{self.build.name} has no {lacks}"
+        self.checks += [Check.skipped(id, why) for id in ("import", "training")]
+        if not gpu:
+            return
+        if not self.build.python or self.failed("allocation", "environment", "driver", "cuda-init"):
+            self.checks.append(Check.skipped("gpu-used", why))
+        else:
+            fix = "verify an environment with TensorFlow; the checks above show only that the driver works"
+            self.checks.append(Check.failed("gpu-used", f"a GPU was requested and not used: {why}", fix=fix))
+
     def _check_gpu_use(self, causes: tuple[str, ...]) -> None:
         probes = self.probes
 
@@ -141,21 +155,21 @@ class Examination:
 
 
 def judge(
-    build: Build, folder: Path, survey: Survey, outcome: Outcome, *, stderr: str, gpu: bool, floor: float
+    build: Build, folder: Path, survey: Survey, outcome: Outcome, *, stderr: str, gpus: int, floor: float
 ) -> Report:
-    exam = Examination.of(build, folder)
+    """`gpus` is how many the node should have given the job."""
+    exam, gpu = Examination.of(build, folder), gpus > 0
     if survey.node:
         exam.checks.append(node_checks.allocation(survey, gpu=gpu))
     exam.check_entry()
     if gpu:
-        exam.check_driver(survey)
+        exam.check_driver(survey, gpus)
     if build.framework and build.python:
         exam.check_import()
         exam.check_libraries()
         exam.check_work(floor, gpu=gpu)
     else:
-        lacks = "framework that hpcenv can test" if build.python else "Python 3.6 or later"
-        exam.checks += [Check.skipped(id, f"{build.name} has no {lacks}") for id in ("import", "training")]
+        exam.skip_work(gpu=gpu)
     if exam.unfinished:
         exam.checks.insert(0, node_checks.cut_short(outcome, stderr))
     trained, nvml = exam.probes["training"].facts, exam.probes["nvml"].facts

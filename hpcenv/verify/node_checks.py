@@ -120,7 +120,7 @@ def _names(names: list[str | None]) -> str:
     return ", ".join(f"{names.count(name)} x {name or 'unnamed GPU'}" for name in dict.fromkeys(names)) or "no GPU"
 
 
-def cuda_init(survey: Survey, probe: Probe) -> Check:
+def cuda_init(survey: Survey, probe: Probe, *, requested: int) -> Check:
     facts = probe.facts
     if not probe.ok:
         where = f" from {facts['path']}" if "path" in facts else ""
@@ -128,9 +128,11 @@ def cuda_init(survey: Survey, probe: Probe) -> Check:
     detail = f"{facts['path']} starts, runs CUDA up to {facts['cuda_version']} and sees {facts['devices']} GPU"
     granted = granted_gpus(survey)
     # A process sees only one of its MIG slices.
-    expected = 1 if any(entry.startswith("MIG-") for entry in granted) else max(len(granted), 1)
+    sliced = any(entry.startswith("MIG-") for entry in granted)
+    expected = 1 if sliced else max(len(granted), requested)
     if facts["devices"] < expected:
-        return Check.failed("cuda-init", f"{detail}, where {expected} should be", fix=other_node(survey))
+        fix = other_node(survey) if len(granted) >= expected else "ask for no more GPUs than there are here"
+        return Check.failed("cuda-init", f"{detail}, where {expected} should be", fix=fix)
     return Check.passed("cuda-init", detail)
 
 

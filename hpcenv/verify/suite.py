@@ -33,7 +33,7 @@ def run_suite(
     jobs: Jobs,
     progress: Progress,
     *,
-    gpu: bool,
+    gpus: int,
     here: bool,
     binds: Sequence[str],
 ) -> Verification:
@@ -49,7 +49,7 @@ def run_suite(
         staging.copy_programs(stage)
         staging.copy_data(stage, lesson)
         for build in builds:
-            for probe in staging.write_plan(stage, build, gpu=gpu, lesson=lesson):
+            for probe in staging.write_plan(stage, build, gpu=gpus > 0, lesson=lesson):
                 milestones[stage.facts_of(build) / f"{probe['name']}.log"] = f"{build.name}: {_DOING[probe['name']]}"
             steps += staging.probe_steps(stage, build)
         job = Job(steps=tuple(steps), resources=resources, binds=tuple(binds), folder=folder)
@@ -60,7 +60,7 @@ def run_suite(
         delete_tree(stage.programs)
     survey, stderr = read_survey(stage.root), read_end(folder.stderr)
     reports = tuple(
-        judge(build, stage.facts_of(build), survey, outcome, stderr=stderr, gpu=gpu, floor=lesson.floor)
+        judge(build, stage.facts_of(build), survey, outcome, stderr=stderr, gpus=gpus, floor=lesson.floor)
         for build in builds
     )
     return Verification(ok=all(report.ok for report in reports), reports=reports, folder=folder.path)

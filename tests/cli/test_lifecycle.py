@@ -127,3 +127,14 @@ def test_remove_deletes_nothing_that_is_not_a_build(cli, write):
     write(layout.record(claim.id), json.dumps({}))
     assert "which is not a build" in cli("remove", "tool").err
     assert precious.exists()
+
+
+def test_a_build_whose_job_died_on_another_host_can_be_removed(cli, home, write, monkeypatch):
+    claim = Claim(id="tool-00000000", name="tool", folder=home / "builds/tool-00000000", owner="far 1 2", job_id="7")
+    write(claim.folder / "part", "")
+    write(Workspace().layout.claim(claim.id), claim.model_dump_json())
+    monkeypatch.setattr("hpcenv.launch.slurm.is_active", lambda job_id: True)
+    assert "still being made, by a process on far" in cli("remove", "tool").err
+    monkeypatch.setattr("hpcenv.launch.slurm.is_active", lambda job_id: False)
+    assert cli("remove", "tool").status == 0
+    assert not claim.folder.exists()

@@ -102,3 +102,9 @@ def test_packages_of_the_home_folder_stay_out(user, request, environment):
 def test_an_activated_image_gives_its_python(user, small_image):
     done = user.shell("bash", "-c", 'eval "$(hpcenv activate small)"; python --version; echo "$HPCENV_ACTIVE"')
     assert re.fullmatch(r"Python 3\.6\.\d+\nsmall\n", done.stdout)
+
+
+def test_the_jobs_gpus_get_into_a_clean_container(user, small_image):
+    clean = user.having(APPTAINER_CLEANENV=1, CUDA_VISIBLE_DEVICES=3)
+    done = clean.hpcenv("run", "small", "--", "sh", "-c", 'echo "$CUDA_VISIBLE_DEVICES $PYTHONNOUSERSITE"')
+    assert done.stdout == "3 1\n"

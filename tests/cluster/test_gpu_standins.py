@@ -53,3 +53,9 @@ def test_a_cpu_build_fails_on_a_healthy_gpu(verify, tf_cpu):
     (failure,) = failures(verify("tf2.0_cpu", 1, status=1))
     assert failure["id"] == "gpu-used"
     assert "built without CUDA" in failure["detail"]
+
+
+def test_an_environment_with_nothing_to_run_on_the_gpu_fails(verify, plain):
+    report = verify("plain", 1, status=1)
+    assert [check["id"] for check in failures(report)] == ["gpu-used"]
+    assert statuses(report)["cuda-init"] == "pass"

@@ -146,3 +146,30 @@ def test_an_interrupted_install_job_leaves_nothing(newcomer):
     # Slurm may kill the job before it has deleted everything.
     newcomer.shell("sh", "-c", "hpcenv remove tf2.0_cpu || true")
     assert os.listdir(builds) == []
+
+
+def test_a_shell_of_salloc_is_still_the_login_node(user, plain):
+    done = user.shell("salloc", "hpcenv", "verify", "plain")
+    assert "submitting a second job" in done.stderr
+    assert re.match(r"plain on cpu0\d", done.stdout)
+
+
+def test_a_gpu_job_does_not_queue_behind_itself(user, plain):
+    done = user.shell("srun", "-p", "gpu", "--gres=gpu:2", "hpcenv", "verify", "plain", "--gres=gpu:1", status=1)
+    assert "already job" in done.stderr
+    assert "driver is missing" in done.stdout
+
+
+def test_a_followed_job_cannot_be_requeued(user, plain):
+    job = user.json("verify", "plain")["reports"][0]["job_id"]
+    assert "Requeue=0" in user.shell("scontrol", "show", "job", job).stdout
+
+
+def test_remove_keeps_a_build_for_a_rendered_job(newcomer):
+    path = newcomer.json("create", newcomer.write("tiny.yml", "dependencies: [zlib]\n"))["path"]
+    script = newcomer.hpcenv("render", "tiny", "--sbatch=--hold", "--", "true").stdout
+    job = newcomer.shell("sbatch", "--parsable", stdin=script).stdout.strip()
+    kept = newcomer.json("remove", "tiny")["kept"]
+    newcomer.shell("scancel", job)
+    assert kept == [path]
+    assert newcomer.json("remove", "tiny")["deleted"] == [path]

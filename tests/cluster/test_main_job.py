@@ -124,9 +124,19 @@ def test_placeholder_gpus_fail_with_the_driver_as_the_one_cause(newcomer, reside
         assert "cuDNN 7.6.5" in check_of(report, "library:libcudnn.so.7")["detail"]
 
 
-def test_nvidias_own_tools_with_no_kernel_driver_give_the_same_cause(user, tf_cuda):
+@pytest.fixture
+def nvidias_tools(lab):
     if not tools.NVIDIA_BIN.exists():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Debian's non-free packages could not be fetched")
+    # Run as root, they create this device file even where there is no driver.
+    device = Path("/dev/nvidiactl")
+    was_there = device.exists()
+    yield
+    if not was_there:
+        device.unlink(missing_ok=True)
+
+
+def test_nvidias_own_tools_with_no_kernel_driver_give_the_same_cause(user, tf_cuda, nvidias_tools):
     with_tools = user.having(PATH=f"{user.env['PATH']}:{tools.NVIDIA_BIN}", LD_LIBRARY_PATH=tools.NVIDIA_LIB)
     (report,) = with_tools.json("verify", "tf2.0_cuda10", "-p", "gpu", "--gpus", "1", status=1)["reports"]
     (failure,) = failures(report)

@@ -117,3 +117,14 @@ def test_cuda_can_come_from_the_modules_of_fasrc_2019(newcomer, tf_cuda):
     error = user.error("create", "tf2.0_cuda10", "--module", "cuda/mystery", status=1)
     assert "libcublas.so.10.0 does not load" in error["message"]
     assert user.json("info", "tf2.0_cuda10")["build"] == made["build"]
+
+
+def test_slurm_outlasts_the_purge_of_its_module(user_with_modules, program, workstation_path):
+    user = user_with_modules
+    user.hpcenv("create", "tiny.yml", "--module", "tool")
+    (user.folder / "slurm").mkdir()
+    (user.folder / "slurm/sbatch").symlink_to("/usr/bin/sbatch")
+    settings = f"prepend-path PATH {user.folder}/slurm\nsetenv SLURM_CONF {user.env['SLURM_CONF']}"
+    user.write("modules/slurm/1", f"#%Module\n{settings}\n")
+    script = "unset SLURM_CONF; module load slurm; hpcenv run tiny -- sbatch --version"
+    assert "slurm" in user.having(PATH=f"{program.parent}:{workstation_path}").shell("bash", "-c", script).stdout

@@ -66,3 +66,9 @@ def test_the_subset_is_the_start_of_the_full_set(lab):
         part, whole = (gzip.decompress((top / name).read_bytes()) for top in (data.SUBSET.folder, tools.FASHION_MNIST))
         assert len(part) > 1000
         assert whole[8:].startswith(part[8:])
+
+
+def test_a_partly_purged_build_is_made_again(newcomer):
+    first = newcomer.json("create", newcomer.write("small.yml", "dependencies: [python=3.7]\n"))
+    shutil.rmtree(f"{first['path']}/lib/python3.7/encodings")
+    assert newcomer.json("create", "small.yml")["build"] != first["build"]

@@ -1,6 +1,8 @@
 import os
 import shutil
+import signal
 import subprocess
+import sys
 import sysconfig
 
 import pytest
@@ -79,7 +81,7 @@ def test_a_second_activation_leaves_the_first(prefix, tmp_path):
     assert run(script, LD_LIBRARY_PATH="/mine").stdout.decode() == f"{tmp_path}/bin:{os.environ['PATH']}|/mine\n"
 
 
-@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU")
+@pytest.mark.skipif(os.path.exists("/proc/driver/nvidia/version"), reason="this machine has a GPU")
 @pytest.mark.parametrize(
     ("resources", "variables", "nv"),
     [(Resources(), {}, False), (Resources(gres="gpu:1"), {}, True), (Resources(), {"SLURM_JOB_GPUS": "0"}, True)],
@@ -98,3 +100,24 @@ def test_a_users_template_overrides_the_shipped_one(write):
     write("config/hpcenv/templates/job.sh.j2", "{{ nothing }}")
     with pytest.raises(InputError, match="'nothing' is undefined"):
         job_script(job)
+
+
+def test_signals_reach_the_command_and_its_status_is_kept(prefix):
+    program = """if True:
+        import signal, sys, time
+        signal.signal(signal.SIGUSR1, lambda *_: print("saved", flush=True))
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(5))
+        print(sys.stdin.read(), flush=True)
+        time.sleep(60)
+    """
+    steps = (Step(command=(sys.executable, "-c", program), build=conda_build(prefix)), Step(command=("echo", "late")))
+    (prefix / "job.sh").write_text(job_script(Job(steps=steps)))
+    with subprocess.Popen(["bash", prefix / "job.sh"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdin.write(b"ready")
+        job.stdin.close()
+        assert job.stdout.readline() == b"ready\n"
+        job.send_signal(signal.SIGUSR1)
+        assert job.stdout.readline() == b"saved\n"
+        job.terminate()
+        assert job.stdout.read() == b""
+    assert job.returncode == 5

@@ -43,14 +43,14 @@ def library(name, **found):
 
 @pytest.fixture
 def report_on(tmp_path):
-    def report(probes=None, *, variables=JOB, gpus=SMI, state="FAILED"):
+    def report(probes=None, *, variables=JOB, gpus=SMI, state="FAILED", requested=1):
         results = {name: {"outcome": "ok", "facts": copy.deepcopy(facts)} for name, facts in HEALTHY.items()}
         for name, result in (results | (probes or {})).items():
             if result:
                 (tmp_path / f"{name}.json").write_text(json.dumps(result))
         (tmp_path / "entered").touch()
         outcome = Outcome(job_id="7", state=state, exit_code=1)
-        return judge(BUILD, tmp_path, Survey(variables, gpus), outcome, stderr="", gpu=True, floor=0.7)
+        return judge(BUILD, tmp_path, Survey(variables, gpus), outcome, stderr="", gpus=requested, floor=0.7)
 
     return report
 
@@ -78,6 +78,8 @@ CRASH = {"outcome": "crashed", "status": -11, "facts": {"devices": ["/GPU:0"]}}
         (NO_CUDA | {"cuda_init": error("34", code=34, path="/cuda/stubs/libcuda.so")}, {}, "cuda-init", "a stub"),
         (NO_CUDA | {"cuda_init": error("999", code=999, uvm=False)}, {}, "cuda-init", "nvidia-uvm"),
         ({}, {"variables": JOB | {"CUDA_VISIBLE_DEVICES": "0,1"}}, "cuda-init", "where 2 should be"),
+        ({}, {"variables": {"NODE": "here"}, "requested": 8}, "cuda-init", "no more GPUs than there are"),
+        ({"compute": CRASH | {"outcome": "timeout"}}, {}, "matmul", "a GPU newer than this CUDA"),
         ({"framework": {"outcome": "crashed", "status": -4}, **NOTHING_AFTER_IMPORT}, {}, "import", "AVX"),
         (changed("framework", origin="/env-other/tf"), {}, "import", "outside the environment"),
         (changed("framework", version="2.1.0"), {}, "import", "2.0.0 was expected"),
