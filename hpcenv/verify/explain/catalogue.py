@@ -15,15 +15,17 @@ class Sign(Model):
 
     id: str
     lines: tuple[str, ...] = ()
-    reasons: tuple[str, ...] = ()
+    reason: str | None = None
     unless: str | None = None
     source: str
 
     @property
     def patterns(self) -> tuple[str, ...]:
-        # A reason as scontrol prints it, and as squeue does.
-        forms = (r"JobState=PENDING Reason={}\b", r" PD .{{0,80}}\({}\b")
-        return (*self.lines, *(form.format(reason) for reason in self.reasons for form in forms))
+        if self.reason is None:
+            return self.lines
+        # As scontrol prints it, and as squeue does.
+        reason = f"(?P<reason>{self.reason})(?![a-z])"
+        return (*self.lines, f"JobState=PENDING Reason={reason}", rf" PD .{{0,80}}\({reason}")
 
 
 class Failure(Sign):
@@ -39,9 +41,6 @@ class Failure(Sign):
 class Catalogue(Model):
     failure: tuple[Failure, ...]
     context: tuple[Sign, ...]
-
-    def row(self, id: str) -> Failure:
-        return next(row for row in self.failure if row.id == id)
 
 
 @functools.cache

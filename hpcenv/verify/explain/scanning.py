@@ -16,6 +16,7 @@ _EVIDENCE = 400
 _FOLD = bytes.maketrans(
     f"{string.ascii_uppercase}{string.digits}\r\t".encode(), f"{string.ascii_lowercase}{'0' * 10}\n ".encode()
 )
+_LETTERS = bytes(byte if chr(byte) in string.ascii_lowercase else ord(" ") for byte in range(256))
 _TOKEN = re.compile(r"(\\.|\[(?:\\.|[^]])+\]|.)([?*+]\??|\{[\d,]+\}\??)?")
 
 
@@ -55,6 +56,7 @@ class _Pattern:
         self.sign = sign
         self.source = source
         self.keys = [text.encode().translate(_FOLD) for text in literals(source)]
+        self.words = sorted(b" ".join(self.keys).translate(_LETTERS).split(), key=len, reverse=True)
 
     def first_match(self, block: bytes, folded: bytes) -> tuple[int, re.Match[str]] | None:
         expression = re.compile(self.source, re.IGNORECASE)
@@ -107,9 +109,12 @@ def scan_text(text: str, name: str | None = None) -> Log:
 def _matches(block: bytes, patterns: Iterable[_Pattern]) -> list[tuple[int, str, re.Match[str]]]:
     folded = block.translate(_FOLD)
     shapes = b"\n".join(set(folded.split(b"\n")))
+    # Where lines do not repeat, or there is only one, words still do.
+    vocabulary = b" ".join(set(shapes.translate(_LETTERS).split()))
     found = []
     for pattern in patterns:
-        if all(key in shapes for key in pattern.keys) and (first := pattern.first_match(block, folded)):
+        may_match = all(word in vocabulary for word in pattern.words) and all(key in shapes for key in pattern.keys)
+        if may_match and (first := pattern.first_match(block, folded)):
             found.append((first[0], pattern.sign.id, first[1]))
     return sorted(found, key=lambda entry: entry[0])
 
