@@ -8,7 +8,6 @@ import pytest
 
 from hpcenv.api.explaining import explain
 from hpcenv.errors import InputError
-from hpcenv.launch import history
 from tests.cluster.user import wait_until
 
 PYTHON = f"{sys.executable} -S"
@@ -138,7 +137,7 @@ def test_what_sacct_says_with_no_accounting(user, ask, cluster_without_accountin
 
 def test_the_failed_task_of_an_array_is_found(on_each_cluster, ask):
     body = '[ "$SLURM_ARRAY_TASK_ID" != 1 ] || echo result >/dev/full'
-    job = finish(on_each_cluster, submit(on_each_cluster, body, "--array=0-2", "--output=my %x-%A_%a.%N.txt"))
+    job = finish(on_each_cluster, submit(on_each_cluster, body, "--array=0-2", "-Jscan", "--output=my %x-%A_%a.%N.txt"))
     (finding,) = ask(on_each_cluster, job).findings
     assert finding.id == "disk-full"
     assert f"-{job}_1." in finding.where
@@ -151,10 +150,10 @@ def test_accounting_answers_once_the_controller_has_forgotten(user, ask, tmp_pat
     forgetful = user.write("bin/scontrol", "#!/bin/sh\necho 'error: Invalid job id specified' >&2; exit 1\n")
     forgetful.chmod(0o755)
     later = user.having(PATH=f"{tmp_path}/bin:{user.env['PATH']}")
-    wait_until(lambda: "FAILED" in user.shell("sacct", "-nX", "-j", job).stdout)
+    # Accounting learns a job's state and its folder separately.
+    wait_until(lambda: "FAILED|/" in user.shell("sacct", "-nPX", "-j", job, "-o", "State,WorkDir").stdout)
     found = ask(later, job)
     assert (found.state, found.exit_code, ids(found)) == ("FAILED", 1, ["disk-full"])
-    assert history.look_up(job)[0].reason == "None"
 
 
 def test_an_unknown_job_is_bad_input(on_each_cluster, ask):

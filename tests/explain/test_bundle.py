@@ -43,7 +43,13 @@ def test_secrets_are_hidden(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["KeyError: 'adam'", "--max-tokens 5 --tokenizer=gpt2", "sbatch -p gpu", "docker://a/b@sha256:0f", "keyring 24.1"],
+    [
+        "KeyError: 'adam'",
+        "--max-tokens 5 --tokenizer=gpt2",
+        "--pwd /a -p gpu",
+        "docker://a/b@sha256:0f",
+        "keyring 24.1",
+    ],
 )
 def test_what_support_needs_is_kept(text):
     assert REDACT(text) == text

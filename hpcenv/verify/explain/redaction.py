@@ -11,7 +11,7 @@ HIDDEN = "<hidden>"
 
 _NAME = (
     r"(?:token(?!s|iz)|secret|passw(?:or)?d|passphrase|credential|api[-_]?key|(?:access|private|account)[-_]?key"
-    r"|[-_](?:key|pass|pwd|pat|auth|jwt)(?![a-z]))"
+    r"|[-_](?:key|pass|pat|auth|jwt)(?![a-z])|_pwd)"
 )
 _VALUE = r"""(?!<hidden>)(?:"[^"\n]*"|'[^'\n]*'|[^\s'"]+|['"]\S*)"""
 _SECRETS = [
