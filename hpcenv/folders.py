@@ -28,10 +28,15 @@ def cache(from_profile: str | Path | None) -> Path:
     return expand(os.environ.get("HPCENV_CACHE") or from_profile or _xdg("XDG_CACHE_HOME", "~/.cache"))
 
 
+def config() -> Path:
+    """The user's own folder on the search path."""
+    return _xdg("XDG_CONFIG_HOME", "~/.config")
+
+
 def search_path() -> list[Path]:
     """Folders that may hold site.yaml, recipes/, envs/ and templates/. The first to hold a file wins."""
     extra = [expand(entry) for entry in os.environ.get("HPCENV_PATH", "").split(":") if entry]
-    return [*extra, _xdg("XDG_CONFIG_HOME", "~/.config"), Path("/etc/hpcenv"), SHIPPED]
+    return [*extra, config(), Path("/etc/hpcenv"), SHIPPED]
 
 
 def find(*relative: str) -> Path | None:

@@ -18,7 +18,7 @@ from hpcenv.spec.site import Site
 from hpcenv.store import files
 from hpcenv.verify.facts import read_end
 
-_DEFAULTS = Resources(time="1:00:00", nodes="1", cpus_per_task=4, mem="8G")
+DEFAULTS = Resources(time="1:00:00", nodes="1", cpus_per_task=4, mem="8G")
 
 
 class Errand(Model):
@@ -44,7 +44,7 @@ def is_needed(order: Order, workspace: Workspace, *, asked: bool) -> bool:
 
 def install(order: Order, workspace: Workspace, asked: Resources) -> Build:
     site, progress = workspace.site, workspace.progress
-    resources = site.apply(asked.over(site.install_jobs)).over(_DEFAULTS)
+    resources = site.apply(asked.over(site.install_jobs)).over(DEFAULTS)
     resources = resources.over(Resources(job_name=f"hpcenv-install-{order.name}"))
     folder = workspace.jobs.new_folder("install")
     errand, events = folder.path / "errand.json", _Events(folder.path / "events.jsonl", workspace)

@@ -1,6 +1,7 @@
 """What there is: environments and recipes."""
 
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
 from hpcenv.api.workspace import SiteChoice, Workspace
 from hpcenv.errors import HpcenvError
@@ -8,7 +9,41 @@ from hpcenv.launch.running import builds_in_use
 from hpcenv.progress import Progress
 from hpcenv.spec.build import Build
 from hpcenv.spec.recipe import load_recipe, recipe_files
-from hpcenv.spec.results import Environment, EnvironmentSummary, Listing, RecipeListing, RecipeSummary, Removal
+from hpcenv.spec.report import Report
+from hpcenv.spec.results import Environment, EnvironmentSummary, Listing, RecipeListing, RecipeSummary, Removal, Verdict
+
+
+def _verdict(build: Build, workspace: Workspace) -> Verdict | None:
+    report = workspace.reports.latest(build.name, among=[claim.id for claim in workspace.builds.claims(build.name)])
+    if report is None:
+        return None
+    stale = None
+    if report.build != build.id or _changed_since(build, report.created):
+        stale = "the build has changed"
+    elif build.gpu and (driver := _later_driver(report, workspace)) not in (None, report.driver_version):
+        stale = f"the driver is now {driver}"
+    device: Literal["GPU", "CPU"] = "GPU" if report.gpus_used else "CPU"
+    trained = report.metrics.accuracy is not None
+    return Verdict(
+        ok=report.ok, created=report.created, node=report.node, device=device if trained else None, stale=stale
+    )
+
+
+def _changed_since(build: Build, moment: datetime) -> bool:
+    """An adopted environment is the user's to change, and an install touches these."""
+    places = [build.path] if build.image else [*build.path.glob("lib/python*/site-packages"), build.path / "conda-meta"]
+    return build.origin == "adopted" and any(one.stat().st_mtime > moment.timestamp() for one in places if one.exists())
+
+
+def _later_driver(report: Report, workspace: Workspace) -> str | None:
+    """The driver last seen since the report: on its node or, failing that, on any with the same GPU."""
+    own = workspace.observations.history(report.node or "").known()
+    if own and own.driver != report.driver_version:
+        return own.driver
+    alike = [one for one in workspace.observations.known().values() if own and own.gpu and one.gpu == own.gpu]
+    # The nodes of one `verify --each-node` may differ without anything having changed.
+    later = [one for one in alike if one.created > report.created and one.source == "probe"]
+    return max(later, key=lambda one: one.created).driver if later else None
 
 
 def _summary(build: Build, workspace: Workspace) -> dict[str, Any]:
@@ -20,15 +55,19 @@ def _summary(build: Build, workspace: Workspace) -> dict[str, Any]:
         "present": build.witness.exists(),
         "build": build.id,
         "modules": build.modules.load if build.modules else (),
-        "lock": None if build.image else workspace.layout.lock(build.id),
+        "lock": None if build.image or build.origin != "built" else workspace.layout.lock(build.id),
         "image": build.image.uri if build.image else None,
+        "adopted": build.origin == "adopted",
+        "verdict": _verdict(build, workspace),
         "digest": build.image.digest if build.image else None,
     }
 
 
 def describe(build: Build, workspace: Workspace) -> Environment:
     return Environment(
-        **_summary(build, workspace), packages=build.packages, last_report=workspace.reports.latest(build)
+        **_summary(build, workspace),
+        packages=build.packages,
+        last_report=workspace.reports.latest(build.name, among=[build.id]),
     )
 
 
@@ -63,7 +102,10 @@ def list_recipes() -> RecipeListing:
 
 
 def remove(name: str, *, site: SiteChoice = None, progress: Progress | None = None) -> Removal:
-    """Delete an environment and its builds, except those that a job still uses. Its reports stay."""
+    """Delete an environment and its builds, except those that a job still uses. Its reports stay.
+
+    An adopted one only loses its name.
+    """
     workspace = Workspace(site, progress)
     builds = workspace.builds
     claims = [claim for claim in builds.claims(name) if not builds.is_under_way(claim)]

@@ -1,26 +1,33 @@
 """`create` and `pull-container`."""
 
+import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from hpcenv.api import as_job as job_install
-from hpcenv.api import installing, verifying
+from hpcenv.api import fitting, installing, verifying
 from hpcenv.api.catalog import describe
+from hpcenv.api.fitting import Wishes
 from hpcenv.api.installing import Order
+from hpcenv.api.targets import targets_for
 from hpcenv.api.workspace import SiteChoice, Workspace
+from hpcenv.cuda import needs
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
 from hpcenv.progress import Progress
 from hpcenv.provision import choices, pull, references
 from hpcenv.provision import modules as module_system
+from hpcenv.provision.conda import this_platform
+from hpcenv.provision.releases import find_recipe
 from hpcenv.spec.build import Build
 from hpcenv.spec.model import checked_name
 from hpcenv.spec.packages import Manager, Package, spec_name
 from hpcenv.spec.recipe import Recipe, load_recipe, recipe_files
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment, Plan
+from hpcenv.spec.target import Target
 
 CudaChoice = Literal["conda", "modules"]
 
@@ -36,26 +43,53 @@ def create(
     as_job: bool = False,
     verify: bool = False,
     resources: Resources | None = None,
+    target: Target | None = None,
+    ignore_misfit: bool = False,
     site: SiteChoice = None,
     progress: Progress | None = None,
 ) -> Environment:
     """Build a conda and pip environment, prove that its framework imports, and publish it under a name.
 
-    `resources` are for the jobs that `as_job` and `verify` submit. A failed verification does not raise: it is in
-    the result's `verification`.
+    It is solved for `target`, or else for the nodes that `resources` could land on. Those are also the resources of
+    the jobs that `as_job` and `verify` submit. A failed verification does not raise: see the result's `verification`.
     """
     workspace, resources = Workspace(site, progress), resources or Resources()
-    order = _conda_order(recipe, workspace, name=name, modules=modules, cuda=cuda, solve=solve)
-    # GPUs, and the partition that goes with them, are for the verification alone.
-    for_gpus = verify and resources.gpu_request()
-    for_install = Resources(account=resources.account, qos=resources.qos) if for_gpus else resources
-    build = _obtain(order, workspace, for_install, as_job=as_job, force=force, anew=solve, verify=verify)
+    order = _conda_order(recipe, workspace, Wishes(resources, target, modules, cuda, solve), name, ignore_misfit)
+    # GPUs, and the partition that goes with them, are no use to an install.
+    for_install = Resources(account=resources.account, qos=resources.qos) if resources.gpu_request() else resources
+    assert order.recipe.aim is not None
+    if order.recipe.aim.platform != this_platform():
+        order = order.model_copy(update={"finish_with": _finishing_job(order, workspace, resources)})
+    if not (as_job or verify or order.finish_with or workspace.site.install_as_job):
+        _refuse_idle_flags(resources, "partition", "gres", "gpus", "gpus-per-node", "constraint")
+    build = _obtain(order, workspace, for_install, as_job=as_job, force=force, anew=solve)
     if not verify:
         return describe(build, workspace)
     verification = verifying.verify_environments(
         [build.name], resources=resources, site=workspace.site, progress=progress
     )
     return describe(build, workspace).model_copy(update={"verification": verification})
+
+
+def _finishing_job(order: Order, workspace: Workspace, asked: Resources) -> Resources:
+    if not slurm.is_installed():
+        raise InputError(
+            "a build for another architecture is finished in a job, and there is no Slurm here",
+            fix="run this on that cluster's login node, or add --dry-run",
+        )
+    target = order.targets[0]
+    there = Resources(partition=next(iter(target.partitions), None), job_name=f"hpcenv-finish-{order.name}")
+    if target.has_gpu:
+        there = there.model_copy(update={"gres": ":".join(filter(None, ["gpu", target.gres_type, "1"]))})
+    return workspace.site.apply(asked.over(there).over(Resources(time="20"))).over(job_install.DEFAULTS)
+
+
+def _refuse_idle_flags(resources: Resources, *useful: str) -> None:
+    if idle := [f"--{name}" for name in resources.options() if name not in useful]:
+        raise InputError(
+            f"{' and '.join(idle)} would describe a job, and this command would submit none",
+            fix="add --as-job to install on a compute node, or leave that out",
+        )
 
 
 def plan(
@@ -65,15 +99,18 @@ def plan(
     modules: Sequence[str] = (),
     cuda: CudaChoice | None = None,
     solve: bool = False,
+    resources: Resources | None = None,
+    target: Target | None = None,
+    ignore_misfit: bool = False,
     site: SiteChoice = None,
     progress: Progress | None = None,
 ) -> Plan:
     """What `create` would install. Uses no network and changes nothing."""
-    workspace = Workspace(site, progress)
-    order = _conda_order(recipe, workspace, name=name, modules=modules, cuda=cuda, solve=solve)
+    workspace, wishes = Workspace(site, progress), Wishes(resources or Resources(), target, modules, cuda, solve)
+    order = _conda_order(recipe, workspace, wishes, name, ignore_misfit)
     settled = order.recipe
     assert settled.request is not None
-    names = _planned_modules(settled, workspace, named_by_user=bool(modules))
+    assert settled.aim is not None
     groups: dict[Manager, tuple[str, ...]] = {"conda": settled.request.conda, "pip": settled.request.pip}
     asked = [_as_asked(spec, manager) for manager, specs in groups.items() for spec in specs]
     return Plan(
@@ -82,8 +119,9 @@ def plan(
         path=workspace.builds.root,
         pinned=settled.pins is not None,
         request=settled.request,
+        aim=settled.aim,
         cuda=settled.cuda,
-        modules=names,
+        modules=_planned_modules(settled, workspace, named_by_user=bool(modules)),
         packages=tuple([package.summary() for package in settled.pins.packages] if settled.pins else asked),
     )
 
@@ -130,13 +168,27 @@ def pull_container(
     recipe, profile = _container_recipe(str(source)), workspace.site
     assert recipe.image is not None
     name, uri = checked_name(name or recipe.name), references.checked_uri(recipe.image)
+    resources, workshop = resources or Resources(), workspace.workshop
+    if not (as_job or profile.install_as_job):
+        _refuse_idle_flags(resources)
+    if recipe.registry:
+        if recipe.registry not in profile.mirrors.registries:
+            raise InputError(
+                f"{recipe.name} is in the registry called {recipe.registry!r}, whose address is not in the profile",
+                fix=f"set mirrors.registries.{recipe.registry} to its host or a mirror, or give a full URI",
+            )
+        registries = {"default": profile.mirrors.registries[recipe.registry]}
+        workshop = dataclasses.replace(workshop, mirrors=profile.mirrors.model_copy(update={"registries": registries}))
+    if recipe.cuda:
+        targets = targets_for(workspace, Resources(), gpu=True)
+        fitting.weigh(name, needs.of_recipe(recipe), targets, workspace.progress, gpu=True, refuse=False)
     names = profile.module_names(*profile.modules.always, *profile.containers.modules, *recipe.modules, *modules)
     order = Order(
         name=name,
         recipe=recipe.model_copy(update={"image": uri, "modules": names}),
-        source=pull.find_source(uri, workspace.workshop, no_https=no_https, download_mb=recipe.download_mb),
+        source=pull.find_source(uri, workshop, no_https=no_https, download_mb=recipe.download_mb),
     )
-    return describe(_obtain(order, workspace, resources or Resources(), as_job=as_job, force=force), workspace)
+    return describe(_obtain(order, workspace, resources, as_job=as_job, force=force), workspace)
 
 
 def _container_recipe(source: str) -> Recipe:
@@ -155,37 +207,23 @@ def _container_recipe(source: str) -> Recipe:
 
 
 def _conda_order(
-    source: str | Path,
-    workspace: Workspace,
-    *,
-    name: str | None,
-    modules: Sequence[str],
-    cuda: CudaChoice | None,
-    solve: bool,
+    source: str | Path, workspace: Workspace, wishes: Wishes, name: str | None, ignore_misfit: bool
 ) -> Order:
-    if references.is_uri(str(source)) or (recipe := load_recipe(source)).image:
+    if references.is_uri(str(source)) or (recipe := find_recipe(source)).image:
         raise InputError(f"{source} is a container image", fix=f"use `hpcenv pull-container {source}`")
     name = checked_name(name or recipe.name)
-    settled = choices.settle(recipe, workspace.site, workspace.progress, modules=modules, cuda=cuda, solve=solve)
-    return Order(name=name, recipe=settled)
+    settled, targets = fitting.settle(recipe, workspace, wishes)
+    choices.refuse_misfits(settled, settled.modules, workspace.site)
+    gpu = wishes.gpu or settled.cuda is not None
+    fitting.weigh(name, needs.of_recipe(settled), targets, workspace.progress, gpu=gpu, refuse=not ignore_misfit)
+    return Order(name=name, recipe=settled, targets=tuple(targets), ignore_misfit=ignore_misfit)
 
 
 def _obtain(
-    order: Order,
-    workspace: Workspace,
-    resources: Resources,
-    *,
-    as_job: bool,
-    force: bool,
-    anew: bool = False,
-    verify: bool = False,
+    order: Order, workspace: Workspace, resources: Resources, *, as_job: bool, force: bool, anew: bool = False
 ) -> Build:
-    in_job = job_install.is_needed(order, workspace, asked=as_job)
-    if resources.options() and not in_job and not verify:
-        raise InputError(
-            f"{resources} describes a job, and this command would submit none",
-            fix="add --as-job to install on a compute node, or leave it out",
-        )
+    # hpcenv's own Python does not run on a node of another architecture.
+    in_job = not order.finish_with and job_install.is_needed(order, workspace, asked=as_job)
     if build := installing.reusable(order, workspace, force=force, anew=anew, try_here=not in_job):
         return build
     if not in_job:

@@ -3,21 +3,28 @@
 import dataclasses
 import hashlib
 import os
+import platform
 from datetime import UTC, datetime
 from pathlib import Path
 
+from hpcenv.api.fitting import weigh
 from hpcenv.api.workspace import Workspace
+from hpcenv.cuda import fit, needs
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
-from hpcenv.provision import choices, inventory, lockfile, modules, prefix, pull, runtime
+from hpcenv.provision import choices, conda, inventory, lockfile, modules, prefix, pull, runtime
+from hpcenv.provision.workshop import Workshop
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build, ModuleSetup
 from hpcenv.spec.model import Model
 from hpcenv.spec.packages import framework_among
 from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.resources import Resources
+from hpcenv.spec.target import Target
+from hpcenv.spec.versions import at_least
 from hpcenv.store import files
 from hpcenv.store.builds import Claim
-from hpcenv.verify.proof import prove
+from hpcenv.verify import proof
 
 
 class Order(Model):
@@ -26,6 +33,10 @@ class Order(Model):
     name: str
     recipe: Recipe
     source: pull.Source | None = None
+    targets: tuple[Target, ...] = ()
+    ignore_misfit: bool = False
+    finish_with: Resources | None = None
+    """The job that finishes a build for another architecture."""
 
     @property
     def inputs(self) -> str:
@@ -46,14 +57,19 @@ def reusable(order: Order, workspace: Workspace, *, force: bool, anew: bool, try
     moved = build.image and order.source and order.source.digest not in (None, build.image.digest)
     if anew or build.inputs != order.inputs or moved or not build.witness.exists():
         return None
-    if try_here and not build.image:
+    if try_here and not build.image and not order.finish_with:
         try:
-            prove(build, workspace.workshop)
+            _prove_here(build, workspace.workshop)
         except HpcenvError as error:
             workspace.progress.warn(f"{order.name} no longer works, perhaps after a purge: {error.message}")
             return None
     workspace.progress.note(f"{order.name} is already there, made from the same recipe; --force makes it anew")
     return build
+
+
+def _prove_here(build: Build, workshop: Workshop) -> None:
+    if build.python:
+        proof.require_sound(proof.examine(build, workshop), workshop.progress)
 
 
 def resolve_modules(recipe: Recipe, workspace: Workspace) -> ModuleSetup | None:
@@ -90,10 +106,7 @@ def install(order: Order, workspace: Workspace) -> Build:
             modules=setup,
             variables=order.recipe.variables,
         )
-        if order.source:
-            build = _pull(order.source, draft, workspace)
-        else:
-            build = _populate(order.recipe, draft, claim, workspace)
+        build = _pull(order.source, draft, workspace) if order.source else _populate(order, draft, claim, workspace)
         builds.publish(build, activation=activation_script(build))
     return build
 
@@ -106,22 +119,40 @@ def _refuse_odd_path(root: Path, *, container: bool) -> None:
         )
 
 
-def _populate(recipe: Recipe, draft: Build, claim: Claim, workspace: Workspace) -> Build:
+def _populate(order: Order, draft: Build, claim: Claim, workspace: Workspace) -> Build:
+    recipe, progress = order.recipe, workspace.progress
     assert recipe.request is not None
+    assert recipe.aim is not None
     folder, python = claim.folder, claim.folder / "bin" / "python"
-    solution = prefix.populate(folder, recipe.request, recipe.pins, workspace.workshop)
+    solution = prefix.populate(folder, recipe.request, recipe.pins, recipe.aim, workspace.workshop)
     packages = tuple(sorted((package.summary() for package in solution.packages), key=lambda one: one.name))
-    own_cuda = recipe.cuda == "conda" and any(package.name == "cudatoolkit" for package in packages)
+    framework = framework_among(packages) or recipe.framework
+    from_wheel = recipe.cuda in ("conda", "pip") and needs.framework_requirement(recipe.request) is not None
+    # JAX and later TensorFlows find NVIDIA's own wheels of these unaided.
+    unaided = not framework or framework.name != "tensorflow" or at_least(framework.version, "2.18")
     build = draft.model_copy(
         update={
             "python": str(python) if python.exists() else None,
-            "framework": framework_among(packages) or recipe.framework,
-            "library_path": prefix.link_cuda_libraries(folder) if own_cuda else None,
+            "framework": framework,
+            "library_path": prefix.link_cuda_libraries(folder) if from_wheel else None,
+            "cuda_data": None if unaided else prefix.cuda_data(folder),
+            "architecture": conda.architecture_of(solution.platform),
+            "glibc": needs.glibc_needed(solution.packages),
             "hooks": prefix.activation_hooks(folder),
             "packages": packages,
         }
     )
-    prove(build, workspace.workshop)
+    if build.python:
+        if order.finish_with:
+            exam = proof.examine_in_job(build, order.finish_with, workspace.jobs, progress)
+        else:
+            exam = proof.examine(build, workspace.workshop)
+        proof.require_sound(exam, progress)
+        # What was foreseen has been said already.
+        if all(fit.fits(needs.of_recipe(recipe), one, wants_gpu=build.gpu) for one in order.targets):
+            weigh(
+                build.name, proof.evidence(exam), order.targets, progress, gpu=build.gpu, refuse=not order.ignore_misfit
+            )
     with workspace.progress.task("writing the lock, and making the files read-only"):
         lock = lockfile.lock_text(solution, modules=build.modules.load if build.modules else ())
         files.write_atomically(workspace.layout.lock(build.id), lock)
@@ -135,11 +166,13 @@ def _pull(source: pull.Source, draft: Build, workspace: Workspace) -> Build:
     tmp = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("SINGULARITY_TMPDIR")
     workshop = dataclasses.replace(workspace.workshop, tmp=Path(tmp)) if tmp else workspace.workshop
     image = pull.pull(source, target, found, draft.modules, workshop)
-    build = inventory.inspected(draft.model_copy(update={"path": target, "image": image}), workshop)
+    build = inventory.inspected(
+        draft.model_copy(update={"path": target, "image": image, "architecture": platform.machine()}), workshop
+    )
     if build.framework and build.packages:
         # Not fatal: some GPU images import only beside a driver, and the pull was long.
         try:
-            prove(build, workshop)
+            _prove_here(build, workshop)
         except HpcenvError as error:
             workspace.progress.warn(
                 f"on this machine, {error.message}\n`hpcenv verify {build.name}` tries it on a node"

@@ -1,10 +1,17 @@
 """`verify`: choose the environments, the place and the resources."""
 
+import contextlib
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
+from hpcenv.api import adopting, fitting
+from hpcenv.api.each_node import verify_each_node, write_junit
+from hpcenv.api.explaining import explain
+from hpcenv.api.sites import Confirm
+from hpcenv.api.targets import chosen_nodes, targets_for
 from hpcenv.api.workspace import SiteChoice, Workspace
-from hpcenv.cuda import smi
+from hpcenv.cuda import needs, smi
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
 from hpcenv.progress import Progress
@@ -13,44 +20,93 @@ from hpcenv.spec.build import Build
 from hpcenv.spec.resources import Resources, minutes
 from hpcenv.spec.results import Verification
 from hpcenv.verify import data
-from hpcenv.verify.suite import run_suite
+from hpcenv.verify.suite import Suite
 
 
 def verify_environments(
     names: Sequence[str] | str = (),
     *,
+    prefix: str | Path | None = None,
+    image: str | Path | None = None,
     resources: Resources | None = None,
     local: bool = False,
     full: bool = False,
     binds: Sequence[str] = (),
+    each_node: bool = False,
+    at_once: int = 8,
+    deadline: float = 30,
+    confirm: Confirm | None = None,
+    junit: str | Path | None = None,
     site: SiteChoice = None,
     progress: Progress | None = None,
 ) -> Verification:
     """Check environments in one job, and store their reports. A failed check does not raise: see `ok`.
 
-    With no names it takes the active environment, or else every one that suits the request.
+    With no names, `prefix` or `image` it takes the active environment, or else every one that suits the request.
+    `each_node` sends a job to every node that the request could land on; see `probe_site` for its three settings.
     """
     workspace, asked = Workspace(site, progress), resources or Resources()
-    named = [workspace.usable_build(name) for name in dict.fromkeys([names] if isinstance(names, str) else names)]
+    _refuse_contradictions(junit, local=local, each_node=each_node)
+    on_gpu = workspace.site.apply(asked).gpu_request() is not None
+    named = _named([names] if isinstance(names, str) else names, prefix, image, workspace, gpu=on_gpu)
     candidates = named or _candidates(workspace)
-    here = _runs_here(asked, workspace, local=local)
+    here = not each_node and _runs_here(asked, workspace, local=local)
+    if each_node and not on_gpu and any(build.gpu for build in candidates) and _only_gpu_nodes(asked):
+        workspace.progress.note("asking for one GPU on each node; --gres gpu:N checks more")
+        asked = asked.over(Resources(gres="gpu:1"))
     gpus = _gpus_on_first_node(asked if here else workspace.site.apply(asked))
-    gpu = gpus > 0
-    if here and not gpu and any(build.gpu for build in candidates) and _has_own_gpu():
+    if here and not gpus and any(build.gpu for build in candidates) and _has_own_gpu():
         workspace.progress.note("there is a GPU here, so GPU builds are tried on it")
-        gpu, gpus = True, 1
-    builds = named or _suited(candidates, workspace, gpu=gpu)
-    _warn_of_mismatches(builds, workspace, gpu=gpu)
+        gpus = 1
+    builds = named or _suited(candidates, workspace, gpu=gpus > 0)
+    _warn_of_mismatches(builds, workspace, None if here else workspace.site.apply(asked), gpu=gpus > 0)
     all_binds = workspace.binds(binds, builds)
     lesson = data.full_set(workspace.site.storage.datasets, workspace.workshop) if full else data.SUBSET
-    request = asked if here else _with_defaults(asked, workspace, 10 + lesson.minutes * len(builds), gpu=gpu)
+    request = asked if here else _with_defaults(asked, workspace, 10 + lesson.minutes * len(builds), gpu=gpus > 0)
+    suite = Suite(builds, lesson, gpus, all_binds)
+    if each_node:
+        result = verify_each_node(suite, request, workspace, at_once=at_once, deadline=deadline, confirm=confirm)
+    else:
+        result = _verify_once(suite, request, workspace, here=here)
+    if junit:
+        write_junit(result, Path(junit))
+    return result
+
+
+def _verify_once(suite: Suite, request: Resources, workspace: Workspace, *, here: bool) -> Verification:
     with on_few_cores(workspace.workshop.threads if here else None):
-        verification = run_suite(
-            builds, lesson, request, workspace.jobs, workspace.progress, gpus=gpus, here=here, binds=all_binds
-        )
-    for report in verification.reports:
-        workspace.reports.save(report)
-    return verification
+        visit = suite.run(request, workspace.jobs, workspace.progress, here=here)
+    workspace.keep(visit)
+    ok = all(report.ok for report in visit.reports)
+    findings = () if ok else explain(visit.folder, site=workspace.site).findings
+    return Verification(ok=ok, reports=visit.reports, folder=visit.folder, findings=findings)
+
+
+def _refuse_contradictions(junit: str | Path | None, *, local: bool, each_node: bool) -> None:
+    if local and each_node:
+        raise InputError("--local and --each-node exclude each other", fix="leave one out")
+    # Found out now, not after the wait in the queue.
+    if junit and (Path(junit).is_dir() or not os.access(Path(junit).absolute().parent, os.W_OK)):
+        raise InputError(f"cannot write {junit}", fix="give --junit a file in a folder that you can write to")
+
+
+def _named(
+    names: Sequence[str], prefix: str | Path | None, image: str | Path | None, workspace: Workspace, *, gpu: bool
+) -> list[Build]:
+    """What was named or, with nothing named, what is active in this shell."""
+    builds = [workspace.usable_build(name) for name in dict.fromkeys(names)]
+    builds += [adopting.visit_prefix(Path(prefix), gpu=gpu)] if prefix else []
+    builds += [adopting.visit_image(Path(image), workspace)] if image else []
+    if builds:
+        return builds
+    name = os.environ.get("HPCENV_ACTIVE")
+    if active := workspace.usable_build(name) if name else adopting.active_prefix(gpu=gpu):
+        workspace.progress.note(f"verifying {name or active.path}, the active environment")
+    return [active] if active else []
+
+
+def _only_gpu_nodes(asked: Resources) -> bool:
+    return not asked.partition or all(node.kind.gpu for node in chosen_nodes(asked))
 
 
 def _gpus_on_first_node(resources: Resources) -> int:
@@ -96,8 +152,6 @@ def _has_own_gpu() -> bool:
 
 
 def _candidates(workspace: Workspace) -> list[Build]:
-    if active := os.environ.get("HPCENV_ACTIVE"):
-        return [workspace.usable_build(active)]
     builds = []
     for name in workspace.layout.all_names():
         try:
@@ -110,9 +164,6 @@ def _candidates(workspace: Workspace) -> list[Build]:
 
 
 def _suited(candidates: list[Build], workspace: Workspace, *, gpu: bool) -> list[Build]:
-    if os.environ.get("HPCENV_ACTIVE"):
-        workspace.progress.note(f"verifying {candidates[0].name}, the active environment")
-        return candidates
     testable = [build for build in candidates if build.framework] or candidates
     builds = [build for build in testable if build.gpu == gpu]
     if gpu and not builds:
@@ -127,11 +178,19 @@ def _suited(candidates: list[Build], workspace: Workspace, *, gpu: bool) -> list
     return builds
 
 
-def _warn_of_mismatches(builds: list[Build], workspace: Workspace, *, gpu: bool) -> None:
+def _warn_of_mismatches(builds: list[Build], workspace: Workspace, request: Resources | None, *, gpu: bool) -> None:
+    """Only warnings: what is recorded of the nodes may be out of date, and this job is what refreshes it."""
+    targets = []
+    # If the request itself is wrong, Slurm's own refusal says it better.
+    with contextlib.suppress(InputError):
+        targets = targets_for(workspace, request, gpu=gpu) if request else []
     for build in builds:
+        fitting.weigh(
+            build.name, needs.of_build(build), targets, workspace.progress, gpu=gpu and build.gpu, refuse=False
+        )
         if gpu and build.python and not (build.gpu and build.framework):
             workspace.progress.warn(
-                f"{build.name} has no TensorFlow with CUDA, and a GPU that is requested and not used is a failure"
+                f"{build.name} has no framework with CUDA, and a GPU that is requested and not used is a failure"
             )
         elif build.gpu and not gpu:
             workspace.progress.warn(f"no GPU was requested, so {build.name} is tried on the CPU; add --gres gpu:1")

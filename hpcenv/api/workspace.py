@@ -17,7 +17,9 @@ from hpcenv.spec.site import Site, load_site
 from hpcenv.store.builds import Builds
 from hpcenv.store.jobs import Jobs
 from hpcenv.store.layout import Layout
+from hpcenv.store.observations import Observations
 from hpcenv.store.reports import Reports
+from hpcenv.verify.suite import Visit
 
 SiteChoice = Site | str | Path | None
 
@@ -31,6 +33,7 @@ class Workspace:
         self.builds = Builds(self.layout, storage.builds or self.layout.home / "builds", job_is_active=slurm.is_active)
         self.jobs = Jobs(self.layout)
         self.reports = Reports(self.layout)
+        self.observations = Observations(self.layout)
 
     @functools.cached_property
     def workshop(self) -> Workshop:
@@ -42,6 +45,12 @@ class Workspace:
             threads=self.site.login_threads if slurm.on_login_node() else slurm.allocated_cpus(),
             progress=self.progress,
         )
+
+    def keep(self, visit: Visit) -> None:
+        for report in visit.reports:
+            self.reports.save(report)
+        if visit.observation:
+            self.observations.add(visit.observation)
 
     def build_of(self, name: str) -> Build:
         """The current build of an environment, whether or not its files are still there."""
@@ -55,9 +64,10 @@ class Workspace:
     def usable_build(self, name: str) -> Build:
         build = self.build_of(name)
         if not build.witness.exists():
+            maker = "adopt" if build.origin == "adopted" else "pull-container" if build.image else "create"
             raise HpcenvError(
                 f"the files of {name} are gone from {build.path}, perhaps in a purge of scratch",
-                fix=f"make it again with `hpcenv {'pull-container' if build.image else 'create'}`",
+                fix=f"make it again with `hpcenv {maker}`",
             )
         return build
 

@@ -9,6 +9,8 @@ import typer
 
 import hpcenv
 
+_Function = Callable[..., None]
+
 EnvironmentName = Annotated[str, typer.Argument(metavar="NAME", help="An environment, as in `hpcenv list`.")]
 Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run in it.")]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -20,7 +22,20 @@ Binds = Annotated[
 ]
 Force = Annotated[bool, typer.Option("--force", help="Make it anew, whatever has that name now.")]
 AsJob = Annotated[bool, typer.Option("--as-job", help="Install on a compute node, as a Slurm job.")]
+Prefix = Annotated[str | None, typer.Option("--prefix", metavar="DIR", help="An existing conda environment or venv.")]
+Image = Annotated[str | None, typer.Option("--image", metavar="FILE", help="An existing container image.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Submit the jobs without asking.")]
+AtOnce = Annotated[int, typer.Option("--at-once", metavar="N", min=1, help="The most jobs in the queue together.")]
+Deadline = Annotated[
+    float, typer.Option("--deadline", metavar="MINUTES", min=0, help="Give up on a job that has waited this long.")
+]
 
+_TARGET = {
+    "gpu": ("--gpu", "MODEL", "A card such as v100, or a compute capability such as 7.0."),
+    "driver": ("--driver", "VERSION", "The NVIDIA driver."),
+    "glibc": ("--glibc", "VERSION", "The C library."),
+    "architecture": ("--arch", "NAME", "x86_64 or aarch64."),
+}
 _SLURM = {
     "partition": ("-p", "NAME", "With none, the site chooses."),
     "gres": (None, "GRES", "Such as gpu:1 or gpu:v100:2."),
@@ -48,16 +63,41 @@ def _slurm_parameter(name: str) -> inspect.Parameter:
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
 
 
-def slurm_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command sbatch's flags, which reach it as its one `resources` argument."""
+def _target_parameter(name: str) -> inspect.Parameter:
+    flag, metavar, text = _TARGET[name]
+    option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="A target, in place of the cluster's nodes")
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
+    )
+
+
+def _gathering(
+    command: _Function, argument: str, flags: list[inspect.Parameter], gather: Callable[..., Any]
+) -> _Function:
+    """The command with these flags in place of one argument, which `gather` makes from those that are given."""
 
     @functools.wraps(command)
-    def with_resources(**values: Any) -> None:
-        flags = {name: value for name in _SLURM if (value := values.pop(name)) is not None}
-        command(resources=hpcenv.Resources.from_flags(**flags), **values)
+    def with_flags(**values: Any) -> None:
+        given = {flag.name: value for flag in flags if (value := values.pop(flag.name)) is not None}
+        command(**{argument: gather(**given)}, **values)
 
-    own = [one for one in inspect.signature(command).parameters.values() if one.name != "resources"]
-    parameters = [*own, *map(_slurm_parameter, _SLURM)]
-    with_resources.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_resources.__annotations__ = {one.name: one.annotation for one in parameters}
-    return with_resources
+    parameters = [*(one for one in inspect.signature(command).parameters.values() if one.name != argument), *flags]
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {one.name: one.annotation for one in parameters}
+    return with_flags
+
+
+def slurm_flags(command: _Function) -> _Function:
+    """Give a command sbatch's flags, which reach it as `resources`."""
+    flags = [_slurm_parameter(name) for name in _SLURM]
+
+    def gather(**given: Any) -> "hpcenv.Resources":
+        return hpcenv.Resources.from_flags(**given)
+
+    return _gathering(command, "resources", flags, gather)
+
+
+def target_flags(command: _Function) -> _Function:
+    """Give a command --gpu, --driver and the like, which reach it as `target`."""
+    flags = [_target_parameter(name) for name in _TARGET]
+    return _gathering(command, "target", flags, lambda **given: hpcenv.imagined_target(**given) if given else None)

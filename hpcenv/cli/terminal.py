@@ -68,3 +68,17 @@ class TerminalProgress(Progress):
             yield _Bar(display, description, in_bytes)
             seconds = display.tasks[0].elapsed or 0
         _console.print(Text(f"{description}: {seconds:.1f} s", style="dim"))
+
+
+progress = TerminalProgress()
+
+
+def confirm(plan: str) -> None:
+    """Ask before many jobs are submitted, and raise unless the answer is yes."""
+    progress.note(plan)
+    _console.print("Go ahead? [y/N] ", end="")
+    answer = sys.stdin.readline()
+    if not (sys.stdin.isatty() and answer):
+        _console.print()
+    if answer.strip().lower() not in ("y", "yes"):
+        raise HpcenvError("nothing was submitted", fix="answer y, or add --yes")

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from hpcenv import process
@@ -71,31 +71,35 @@ def allocated_gpus() -> int:
     return sum(entry not in ("", "NoDevFiles") for entry in listed.split(","))
 
 
-def _ask(*command: str) -> list[list[str]]:
+def ask(*command: str) -> list[list[str]]:
     # Users set SQUEUE_PARTITION and the like for their own eyes; here they would hide the job.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SINFO_", "SACCT_", "SCANCEL_"))}
     output = process.run(command, timeout=_TIMEOUT, env=env).stdout
     return [[field.strip() for field in line.split("|")] for line in output.splitlines() if "|" in line]
 
 
-def queue_state(job_id: str) -> JobState | None:
-    """None once Slurm has forgotten the job. Raises ProcessError if the controller does not answer."""
+def queue_states(job_ids: Sequence[str]) -> dict[str, JobState]:
+    """Those of the jobs that Slurm has not forgotten. Raises ProcessError if the controller does not answer."""
     try:
-        rows = _ask("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%N|%P|%r")
+        rows = ask("squeue", "--noheader", "--states=all", f"--jobs={','.join(job_ids)}", "--format=%A|%T|%N|%P|%r")
     except ProcessError as error:
         if "Invalid job id" in error.stderr:
-            return None
+            return {}
         raise
-    if not rows:
-        return None
-    state, node, partition, reason, *_ = rows[0]
-    return JobState(state, "" if reason == "None" else reason, node, partition)
+    return {
+        job_id: JobState(state, "" if reason == "None" else reason, node, partition)
+        for job_id, state, node, partition, reason, *_ in rows
+    }
+
+
+def queue_state(job_id: str) -> JobState | None:
+    return next(iter(queue_states([job_id]).values()), None)
 
 
 def accounted_state(job_id: str) -> JobState | None:
     """What accounting remembers; None where there is none."""
     with contextlib.suppress(ProcessError):
-        for state, node in _ask("sacct", "-nPX", f"--jobs={job_id}", "--format=State,NodeList"):
+        for state, node in ask("sacct", "-nPX", f"--jobs={job_id}", "--format=State,NodeList"):
             # States read like "CANCELLED by 1000".
             return JobState(state.partition(" ")[0], node="" if node == "None assigned" else node)
     return None
@@ -112,18 +116,31 @@ def is_active(job_id: str) -> bool:
 
 def own_scripts() -> Iterator[str]:
     """The batch scripts of this user's queued and running jobs, however they were submitted."""
-    for job_id in {row[0] for row in _ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%F|")}:
+    for job_id in {row[0] for row in ask("squeue", "--noheader", "--all", f"--user={os.getuid()}", "--format=%F|")}:
         yield process.run(["scontrol", "write", "batch_script", job_id, "-"], timeout=_TIMEOUT, check=False).stdout
 
 
 def cancel(job_id: str) -> None:
-    _ask("scancel", job_id)
+    ask("scancel", job_id)
+
+
+def cluster_name() -> str:
+    settings = process.run(["scontrol", "show", "config"], timeout=_TIMEOUT, check=False).stdout
+    found = re.search(r"^ClusterName\s*= (\S+)", settings, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def expand_hosts(hosts: str) -> set[str]:
+    """The names in a list such as gpu[01-04],cpu7."""
+    return (
+        set(process.run(["scontrol", "show", "hostnames", hosts], timeout=_TIMEOUT).stdout.split()) if hosts else set()
+    )
 
 
 def node_groups() -> list[NodeGroup]:
     """Empty if sinfo is closed to users."""
     try:
-        rows = _ask("sinfo", "--noheader", "--format=%R|%a|%l|%G")
+        rows = ask("sinfo", "--noheader", "--format=%R|%a|%l|%G")
     except ProcessError:
         return []
     return [NodeGroup(name, state == "up", minutes(limit), split_gres(gres)) for name, state, limit, gres in rows]

@@ -56,7 +56,7 @@ def wait(job_id: str, folder: JobFolder, progress: Progress, watch: Callable[[],
                 try:
                     state = slurm.queue_state(job_id)
                 except ProcessError as error:
-                    _bear_silence(job_id, error, time.monotonic() - answered)
+                    bear_silence(job_id, error, time.monotonic() - answered)
                     continue
                 if state is None:
                     last = slurm.accounted_state(job_id) or last
@@ -66,10 +66,10 @@ def wait(job_id: str, folder: JobFolder, progress: Progress, watch: Callable[[],
             doing = watch()
             task.update(detail=doing or _describe(last))
             time.sleep(0 if last.ended else 0.2)
-    return _outcome(job_id, folder, last)
+    return outcome_of(job_id, folder, last)
 
 
-def _bear_silence(job_id: str, error: ProcessError, seconds: float) -> None:
+def bear_silence(job_id: str, error: ProcessError, seconds: float) -> None:
     if seconds > _CONTROLLER_PATIENCE:
         raise HpcenvError(
             f"Slurm has not answered about job {job_id} for {seconds / 60:.0f} minutes: {error.message}",
@@ -92,7 +92,7 @@ def _notice(job_id: str, before: JobState, now: JobState, progress: Progress) ->
                 raise InputError(f"job {job_id} can never start in partition {now.partition}: {now.reason}", fix=fix)
 
 
-def _outcome(job_id: str, folder: JobFolder, last: JobState) -> Outcome:
+def outcome_of(job_id: str, folder: JobFolder, last: JobState) -> Outcome:
     status = recorded_status(folder)
     if last.state == "COMPLETED" or not last.ended or (last.state == "FAILED" and last.reason == "NonZeroExitCode"):
         deadline = time.monotonic() + _FILE_PATIENCE

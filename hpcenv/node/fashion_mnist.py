@@ -2,7 +2,7 @@
 
 import gzip
 import os
-from typing import Any, Tuple
+from typing import Any, Dict, Tuple
 
 import numpy as np
 
@@ -15,3 +15,17 @@ def load(folder: str, split: str) -> Tuple[Any, Any]:
             return np.frombuffer(stream.read(), np.uint8, offset=header)
 
     return read("images-idx3", 16).reshape(-1, 28, 28).astype("float32") / 255, read("labels-idx1", 8)
+
+
+def score(
+    predictions: Any, labels: Any, trained_on: int, options: Dict[str, Any], seconds: float, ran_on: str
+) -> Dict[str, Any]:
+    """The facts of one training."""
+    accuracy = float((predictions.argmax(axis=1) == labels).mean())
+    return {
+        "accuracy": accuracy,
+        "seconds": seconds,
+        "images": trained_on,
+        "epochs": options["epochs"],
+        "ran_on": ran_on,
+    }

@@ -56,4 +56,8 @@ def cuda_init(options: Facts) -> Iterator[Facts]:
     count, version = ctypes.c_int(), ctypes.c_int()
     cuda.cuDeviceGetCount(ctypes.byref(count))
     cuda.cuDriverGetVersion(ctypes.byref(version))
+    # For a MIG slice this is the slice's memory, where NVML and nvidia-smi give the card's.
+    memory = ctypes.c_size_t()
+    if count.value and cuda.cuDeviceTotalMem_v2(ctypes.byref(memory), 0) == 0:
+        yield {"memory_mib": memory.value >> 20}
     yield {"devices": count.value, "cuda_version": "{}.{}".format(version.value // 1000, version.value % 1000 // 10)}

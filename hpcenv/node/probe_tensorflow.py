@@ -3,12 +3,12 @@
 import contextlib
 import ctypes
 import os
-import sys
 import tempfile
 import time
 from typing import Any, Dict, Iterator, List
 
-import loaded
+import cuda_libraries
+import probe_python
 
 Facts = Dict[str, Any]
 
@@ -20,7 +20,7 @@ _LOADERS = (
 
 
 def framework(options: Facts) -> Iterator[Facts]:
-    yield {"python": sys.executable, "python_version": sys.version.split()[0], "prefix": sys.prefix}
+    yield probe_python.identity()
     import tensorflow as tf
 
     yield {
@@ -34,39 +34,18 @@ def libraries(options: Facts) -> Iterator[Facts]:
     import tensorflow  # noqa: F401
 
     # TensorFlow and Python search different paths, so only what TensorFlow itself can open counts.
-    mode = os.RTLD_NOLOAD if _open_as_tensorflow_does() else 0
-    found: Facts = {}
-    for soname in options["libraries"]:
-        try:
-            library = ctypes.CDLL(soname, mode=mode)
-        except OSError:
-            found[soname] = {"error": _why_not(soname)}
-            continue
-        found[soname] = {"path": loaded.path_of(library)}
-        if soname.startswith("libcudnn"):
-            library.cudnnGetVersion.restype = ctypes.c_size_t
-            found[soname]["version"] = library.cudnnGetVersion()
-    yield {"libraries": found, "library_path": os.environ.get("LD_LIBRARY_PATH", "")}
+    yield cuda_libraries.report(options["libraries"], already_open=_open_as_tensorflow_does())
 
 
 def _open_as_tensorflow_does() -> bool:
     """Have TensorFlow's loader try every CUDA library. Its public calls stop at a missing driver."""
-    with open("/proc/self/maps") as maps:
-        paths = {line.split(None, 5)[-1].strip() for line in maps if "libtensorflow_framework" in line}
-    for path in paths:
+    for path in (path for path in cuda_libraries.mapped_files() if "tensorflow" in os.path.basename(path)):
         for symbol in _LOADERS:
-            with contextlib.suppress(AttributeError):
+            with contextlib.suppress(AttributeError, OSError):
                 # It returns a C++ Status, through a pointer that the caller passes unseen.
                 getattr(ctypes.CDLL(path), symbol)(ctypes.create_string_buffer(256))
                 return True
     return False
-
-
-def _why_not(soname: str) -> str:
-    try:
-        return "it is at {}, where TensorFlow does not look".format(loaded.path_of(ctypes.CDLL(soname)))
-    except OSError as error:
-        return str(error)
 
 
 def _devices(tf: Any, options: Facts) -> List[str]:
@@ -85,26 +64,35 @@ def compute(options: Facts) -> Iterator[Facts]:
     import reference
     import tensorflow as tf
 
+    def run(name: str, device: str, first: Any, second: Any) -> Any:
+        with tf.device(device):
+            left, right = tf.constant(first), tf.constant(second)
+            value = tf.matmul(left, right) if name == "matmul" else tf.nn.conv2d(left, right, [1, 1, 1, 1], "VALID")
+        return value.device, value.numpy()
+
     devices = _devices(tf, options)
-    yield {"devices": devices}
     tf.config.set_soft_device_placement(False)
-    operations = (
-        ("matmul", reference.matmul(), tf.matmul),
-        ("convolution", reference.convolution(), lambda images, kernel: tf.nn.conv2d(images, kernel, 1, "VALID")),
-    )
-    for name, (first, second, expected), operation in operations:
-        results: Facts = {}
-        for device in devices:
-            try:
-                with tf.device(device):
-                    value = operation(tf.constant(first), tf.constant(second))
-                results[device] = {
-                    "ran_on": value.device,
-                    "difference": reference.relative_error(value.numpy(), expected),
-                }
-            except (tf.errors.OpError, RuntimeError) as error:
-                results[device] = {"error": "{}: {}".format(type(error).__name__, error)}
-            yield {name: results}
+    yield from reference.compare(devices, run)
+
+
+def all_reduce(options: Facts) -> Iterator[Facts]:
+    import reference
+    import tensorflow as tf
+    from tensorflow.python.ops import nccl_ops
+
+    devices = _devices(tf, options)
+    parts, expected = reference.summands(len(devices))
+
+    def reduce() -> Any:
+        tensors = []
+        for index, part in enumerate(parts):
+            with tf.device(devices[index]):
+                tensors.append(tf.identity(part))
+        return nccl_ops.all_sum(tensors)
+
+    # Run eagerly, the first GPU's part would wait for ever for the others.
+    sums = tf.function(reduce, autograph=False)()
+    yield {"differences": [reference.relative_error(one.numpy(), expected) for one in sums]}
 
 
 def training(options: Facts) -> Iterator[Facts]:
@@ -112,9 +100,7 @@ def training(options: Facts) -> Iterator[Facts]:
     import reference
     import tensorflow as tf
 
-    devices = _devices(tf, options)
-    if not devices:
-        raise RuntimeError("TensorFlow lists no GPU")
+    reference.first(_devices(tf, options))
     train_images, train_labels = fashion_mnist.load(options["data"], "train")
     test_images, test_labels = fashion_mnist.load(options["data"], "t10k")
     keras = tf.keras
@@ -131,15 +117,10 @@ def training(options: Facts) -> Iterator[Facts]:
     model.fit(train_images, train_labels, epochs=options["epochs"], batch_size=options["batch_size"], verbose=2)
     seconds = time.monotonic() - started
     predictions = model.predict(test_images, verbose=0)
-    yield {
-        "accuracy": float((predictions.argmax(axis=1) == test_labels).mean()),
-        "seconds": seconds,
-        "images": len(train_images),
-        "epochs": options["epochs"],
-        "ran_on": model(test_images[:1]).device,
-    }
+    ran_on = model(tf.constant(test_images[:1])).device
+    yield fashion_mnist.score(predictions, test_labels, len(train_images), options, seconds, ran_on)
     with tempfile.TemporaryDirectory(dir=options["scratch"]) as folder:
         path = os.path.join(folder, "model.h5")
         model.save(path)
-        again = keras.models.load_model(path).predict(test_images, verbose=0)
+        again = keras.models.load_model(path, compile=False).predict(test_images, verbose=0)
     yield {"reload_difference": reference.relative_error(again, predictions)}

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
-from hpcenv.cuda.stacks import Stack, is_cuda_module, is_cudnn_module, module_misfits, stack_for
+from hpcenv.cuda import needs
+from hpcenv.cuda.module_names import is_cuda_module, is_cudnn_module, module_misfits
+from hpcenv.cuda.tables import Stack, stack_for
 from hpcenv.errors import InputError
 from hpcenv.progress import Progress
-from hpcenv.provision.conda import this_platform
-from hpcenv.spec.packages import Request, Solution, spec_name
+from hpcenv.spec.packages import Solution, spec_name
 from hpcenv.spec.recipe import CudaSource, Recipe
 from hpcenv.spec.site import Site
 
@@ -31,9 +32,15 @@ def settle(
     if request.pip and "python" not in map(spec_name, request.conda):
         progress.note("added python to the conda packages, since the PyPI packages need one")
         request = request.model_copy(update={"conda": ("python", *request.conda)})
-    settled = recipe.model_copy(update={"request": request, "pins": pins, "modules": asked, "cuda": source})
-    refuse_misfits(settled, asked, site)
-    return settled
+    return recipe.model_copy(update={"request": request, "pins": pins, "modules": asked, "cuda": source})
+
+
+def with_inferences(recipe: Recipe) -> Recipe:
+    """The recipe, with the framework and the source of CUDA that its packages imply."""
+    if recipe.request is None:
+        return recipe
+    framework, cuda = needs.framework_of(recipe.request), needs.cuda_source_of(recipe.request)
+    return recipe.model_copy(update={"framework": recipe.framework or framework, "cuda": recipe.cuda or cuda})
 
 
 def _is_cuda(spec: str) -> bool:
@@ -45,26 +52,22 @@ def _usable_pins(recipe: Recipe, progress: Progress) -> Solution | None:
     if pins and pins.request != recipe.request:
         progress.note("solving afresh, since the packages differ from those that were pinned")
         return None
-    if pins and pins.platform != this_platform():
-        progress.note(f"solving afresh, since the pins are for {pins.platform} and this is {this_platform()}")
-        return None
     return pins
-
-
-def wants_gpu(request: Request) -> bool:
-    return any(map(_is_cuda, request.conda)) or "tensorflow-gpu" in map(spec_name, (*request.conda, *request.pip))
 
 
 def _cuda_source(
     recipe: Recipe, site: Site, modules: Sequence[str], chosen: CudaSource | None, progress: Progress
 ) -> CudaSource | None:
-    assert recipe.request is not None
-    if recipe.cuda is None and not wants_gpu(recipe.request):
+    if recipe.cuda is None:
         if chosen:
             raise InputError(f"{recipe.name} does not use CUDA", fix="leave out --cuda, or choose a GPU recipe")
         return None
-    own = recipe.cuda or "conda"
-    if chosen or own != "conda":
+    own = recipe.cuda
+    if own == "pip" and chosen:
+        raise InputError(f"the wheels of {recipe.name} bring their own CUDA", fix="leave out --cuda")
+    # A framework from conda needs conda's CUDA, whatever modules there are.
+    assert recipe.request is not None
+    if chosen or own != "conda" or needs.framework_requirement(recipe.request) is None:
         return chosen or own
     if module := next((name for name in modules if is_cuda_module(name) or is_cudnn_module(name)), None):
         progress.note(f"taking CUDA from modules instead of conda, since {module} is among them")

@@ -9,14 +9,22 @@ from hpcenv import process
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision import space
 from hpcenv.provision.workshop import WorkerError, Workshop
-from hpcenv.spec.packages import Artifact, Request
+from hpcenv.spec.packages import Aim, Artifact, Request
 
 _WORKER = "hpcenv.provision.rattler_worker"
 _NETWORK_FIX = "check the channel's name and the network; behind a firewall, set mirrors.conda in the site profile"
 
 
+def platform_of(architecture: str) -> str:
+    return f"linux-{architecture.replace('x86_64', '64')}"
+
+
+def architecture_of(conda_platform: str) -> str:
+    return conda_platform.replace("linux-64", "x86_64").removeprefix("linux-")
+
+
 def this_platform() -> str:
-    return f"linux-{platform.machine().replace('x86_64', '64')}"
+    return platform_of(platform.machine())
 
 
 def channel_url(channel: str, workshop: Workshop) -> str:
@@ -31,15 +39,15 @@ def channel_url(channel: str, workshop: Workshop) -> str:
         raise InputError(f"{channel!r} is not a conda channel: {error}", fix="give its name or its URL") from None
 
 
-def solve(request: Request, workshop: Workshop, *, glibc: str | None = None) -> list[Artifact]:
-    """The packages that satisfy a request on this machine or, with `glibc`, on any that has at least that one."""
+def solve(request: Request, aim: Aim, workshop: Workshop) -> list[Artifact]:
     named = [spec.rpartition("::") for spec in request.conda]
     channels = [*request.channels, *(channel for channel, _, _ in named if channel)]
     name_of = {channel_url(channel, workshop): channel for channel in channels}
     question = {
         "channels": list(name_of),
         "specs": [f"{channel_url(channel, workshop)}::{spec}" if channel else spec for channel, _, spec in named],
-        "glibc": glibc,
+        **aim.model_dump(),
+        "glibc": aim.glibc or platform.libc_ver()[1],
         "cache": workshop.cache / "repodata",
         "threads": workshop.threads,
     }
@@ -71,11 +79,13 @@ def locate(pins: Sequence[Artifact], workshop: Workshop) -> list[Artifact]:
     return [pin.model_copy(update={"url": f"{urls[pin.channel or '']}/{pin.subdir}/{pin.file}"}) for pin in pins]
 
 
-def install(packages: Sequence[Artifact], prefix: Path, workshop: Workshop) -> None:
+def install(packages: Sequence[Artifact], prefix: Path, aim: Aim, workshop: Workshop) -> None:
     """Download what the cache lacks, check its hash, and link everything into `prefix`."""
     request = {
         "packages": [package.model_dump() for package in packages],
         "prefix": prefix,
+        "platform": aim.platform,
+        "run_scripts": aim.platform == this_platform(),
         "cache": workshop.cache / "conda",
         "threads": workshop.threads,
     }

@@ -115,12 +115,16 @@ def _listed(system: ModuleSetup, loaded: Sequence[str], verb: str) -> list[str]:
     return [name for name in names if re.fullmatch(r"\S*[^\s:/]", name)]
 
 
+def available(system: ModuleSetup) -> list[str]:
+    return _listed(system, (), "avail")
+
+
 def _not_loadable(name: str, system: ModuleSetup, loaded: Sequence[str], said: str) -> InputError:
     def among(known: Sequence[str]) -> bool:
         return any(entry == name or entry.startswith((f"{name}/", f"{name}.")) for entry in known)
 
-    available = _listed(system, loaded, "avail")
-    if among(available):
+    offered = _listed(system, loaded, "avail")
+    if among(offered):
         return InputError(
             f"the module {name} does not load:\n{process.tail(said)}",
             fix="give the modules that it needs before it, and none that it conflicts with",
@@ -131,7 +135,7 @@ def _not_loadable(name: str, system: ModuleSetup, loaded: Sequence[str], said: s
             f"the module {name} is not available until others are loaded",
             fix=f"`module spider {name}` names them; give each with --module, before this one",
         )
-    known = list(dict.fromkeys([*available, *hidden]))
+    known = list(dict.fromkeys([*offered, *hidden]))
     family = near_matches(name.partition("/")[0], {entry.partition("/")[0] for entry in known}, limit=1)
     versions = [entry for entry in known if entry.partition("/")[0] in family]
     near = list(dict.fromkeys([*near_matches(name, versions or known, limit=5), *versions]))[:5]

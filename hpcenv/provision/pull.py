@@ -72,7 +72,7 @@ def pull(source: Source, target: Path, runtime: Runtime, modules: ModuleSetup | 
             except WorkerError as error:
                 raise _explain(source, error.message) from None
         digest = source.digest or _cached_digest(cache)
-    if not target.is_file() or not _is_image(target):
+    if not target.is_file() or not is_image(target):
         raise HpcenvError(f"what came from {source.uri} is not a container image", fix="check the URI")
     target.chmod(0o555)
     with target.open("rb") as stream, workshop.progress.task("taking the image's checksum"):
@@ -113,7 +113,7 @@ def _stage(line: str) -> str:
     return "unpacking" if re.search(r"unpack|Extracting|Inserting", line) else "downloading"
 
 
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     """SIF, or the squashfs that Singularity 2 wrote. A pull over HTTP saves whatever page it gets."""
     with path.open("rb") as stream:
         head = stream.read(128)

@@ -1,6 +1,8 @@
 """py-rattler, in a worker process. Packages come and go as the fields of `Artifact`."""
 
 import asyncio
+import platform
+import re
 import time
 from pathlib import Path
 from typing import Any
@@ -48,21 +50,23 @@ class _Reporter(InstallerReporter):
 
 
 async def _solve(request: Fields) -> list[Fields]:
-    virtual = [package.into_generic() for package in rattler.VirtualPackage.detect()]
-    if request["glibc"]:
-        glibc = rattler.GenericVirtualPackage(
-            rattler.PackageName("__glibc"), rattler.Version(request["glibc"]), rattler.BuildString("0")
-        )
-        virtual = [glibc, *(package for package in virtual if package.name.normalized in ("__unix", "__linux"))]
+    # Stated, not detected: the machine that solves is seldom the one that runs.
+    kernel = re.split(r"[^\d.]", platform.release())[0].strip(".")
+    versions = {"__unix": "0", "__linux": kernel, "__glibc": request["glibc"], "__cuda": request["cuda"]}
+    virtual = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in versions.items()
+        if version
+    ]
+    terms: Fields = {"virtual_packages": virtual, "constraints": request["constraints"]}
     channels, cache = [rattler.Channel(url) for url in request["channels"]], Path(request["cache"])
+    subdirs = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
     if request["threads"]:
         # The gateway is quicker, but starts a thread for each package that it looks at.
-        subdirs = [rattler.Subdir.current(), rattler.Subdir("noarch")]
         indexes = await rattler.fetch_repo_data(channels=channels, platforms=subdirs, cache_path=cache, callback=None)
-        records = await rattler.solve_with_sparse_repodata(request["specs"], indexes, virtual_packages=virtual)
+        records = await rattler.solve_with_sparse_repodata(request["specs"], indexes, **terms)
     else:
-        gateway = rattler.Gateway(cache)
-        records = await rattler.solve(channels, request["specs"], gateway=gateway, virtual_packages=virtual)
+        records = await rattler.solve(channels, request["specs"], rattler.Gateway(cache), subdirs, **terms)
     return [_fields(record) for record in records]
 
 
@@ -117,7 +121,8 @@ async def _install(request: Fields) -> list[str]:
             prefix,
             cache_dir=Path(request["cache"]),
             installed_packages=list(installed.values()),
-            execute_link_scripts=True,
+            platform=rattler.Subdir(request["platform"]),
+            execute_link_scripts=request["run_scripts"],
             reporter=reporter,
             config=rattler.Config.from_toml(f"[concurrency]\ndownloads = {threads or 16}"),
         )

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 from hpcenv.spec.model import FormatVersion, Model
 from hpcenv.spec.packages import Framework, Package
@@ -30,7 +31,7 @@ class Runtime(Model):
 class Image(Model):
     uri: str
     digest: str | None
-    sif_sha256: str
+    sif_sha256: str | None
     runtime: Runtime
 
 
@@ -52,6 +53,13 @@ class Build(Model):
     variables: dict[str, str] = {}
     library_path: Path | None = None
     hooks: tuple[Path, ...] = ()
+    cuda_data: Path | None = None
+    """Where XLA is to find ptxas and libdevice."""
+    architecture: str | None = None
+    glibc: str | None = None
+    origin: Literal["built", "adopted", "visited"] = "built"
+    """The files of the last two are the user's. One that is only visited is entered with no shield against leaks."""
+    is_venv: bool = False
     image: Image | None = None
     packages: tuple[Package, ...] = ()
 

@@ -11,13 +11,14 @@ from pydantic import AfterValidator
 from hpcenv.spec.model import FormatVersion, Line, Model
 
 Manager = Literal["conda", "pip"]
-FrameworkName = Literal["tensorflow"]
+FrameworkName = Literal["tensorflow", "pytorch", "jax"]
 
-_FRAMEWORK_PACKAGES: dict[str, FrameworkName] = {
-    "tensorflow": "tensorflow",
-    "tensorflow-cpu": "tensorflow",
-    "tensorflow-gpu": "tensorflow",
+FRAMEWORK_PACKAGES: dict[str, FrameworkName] = {
+    **dict.fromkeys(("tensorflow", "tensorflow-cpu", "tensorflow-gpu"), "tensorflow"),
+    **dict.fromkeys(("torch", "pytorch", "pytorch-cpu", "pytorch-gpu"), "pytorch"),
+    "jax": "jax",
 }
+_TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch", "jax": "JAX"}
 
 
 def _requirement(text: str) -> str:
@@ -50,7 +51,7 @@ class Request(Model):
             Package(name=spec_name(spec), version=version[1], manager=manager)
             for manager, specs in groups.items()
             for spec in specs
-            if (version := re.search(r"[\w\]](?: *==?| ) *(\d+(?:\.\d+)+)", spec))
+            if (version := re.search(r"^[\w:./-]+(?:\[.*\])?(?: *==?| ) *(\d+(?:\.\d+)*)", spec))
         ]
 
 
@@ -80,6 +81,17 @@ class Artifact(Package):
         return Package(name=self.name, version=self.version, manager=self.manager)
 
 
+class Aim(Model):
+    """The machine that a request is solved for, where that is not simply this one."""
+
+    platform: str
+    glibc: str | None = None
+    cuda: str | None = None
+    """The newest CUDA that its driver runs; None for a build that is to use no GPU."""
+    constraints: tuple[str, ...] = ()
+    """Limits on conda packages, which apply only if something needs those packages."""
+
+
 class Solution(Model):
     """The exact files that satisfy a request on one platform."""
 
@@ -97,11 +109,11 @@ class Framework(Model):
     version: Line
 
     def __str__(self) -> str:
-        return f"TensorFlow {self.version}"
+        return f"{_TITLES[self.name]} {self.version}".strip()
 
 
 def framework_among(packages: Iterable[Package]) -> Framework | None:
-    for package in packages:
-        if name := _FRAMEWORK_PACKAGES.get(canonicalize_name(package.name)):
-            return Framework(name=name, version=package.version)
-    return None
+    """Of several, TensorFlow comes first and JAX last, since some releases of TensorFlow depend on JAX."""
+    versions = {str(canonicalize_name(package.name)): package.version for package in packages}
+    found = (Framework(name=name, version=versions[key]) for key, name in FRAMEWORK_PACKAGES.items() if key in versions)
+    return next(found, None)

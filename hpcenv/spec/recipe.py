@@ -10,7 +10,7 @@ from hpcenv.errors import InputError, suggest
 from hpcenv.spec.document import Document
 from hpcenv.spec.environment_file import read_environment
 from hpcenv.spec.model import FormatVersion, Line, Model, VariableName
-from hpcenv.spec.packages import Framework, PipRequirement, Request, Solution, framework_among
+from hpcenv.spec.packages import Aim, Framework, PipRequirement, Request, Solution, framework_among
 
 Kind = Literal["conda", "container"]
 CudaSource = Literal["conda", "pip", "modules", "image"]
@@ -19,6 +19,7 @@ CudaSource = Literal["conda", "pip", "modules", "image"]
 class _Common(Model):
     description: str = ""
     image: Line | None = None
+    registry: Line | None = None
     download_mb: PositiveInt | None = None
     framework: Framework | None = None
     cuda: CudaSource | None = None
@@ -51,6 +52,7 @@ class Recipe(_Common):
     name: str
     request: Request | None = None
     pins: Solution | None = None
+    aim: Aim | None = None
 
     @property
     def kind(self) -> Kind:

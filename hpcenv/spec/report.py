@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from hpcenv.spec.model import FormatVersion, Model
+from hpcenv.spec.target import Target
 
 Status = Literal["pass", "warn", "fail", "skip"]
 
@@ -41,7 +42,8 @@ class Report(Model):
 
     format: FormatVersion = 1
     name: str
-    build: str
+    build: str | None
+    """None for a recipe, which `check` judges before there is a build."""
     node: str | None
     job_id: str | None
     created: datetime
@@ -49,4 +51,6 @@ class Report(Model):
     driver_version: str | None = None
     gpus_used: tuple[str, ...] = ()
     metrics: Metrics = Metrics()
+    target: Target | None = None
+    """Set by `check`."""
     checks: tuple[Check, ...]

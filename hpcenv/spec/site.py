@@ -12,6 +12,7 @@ from hpcenv.errors import InputError, suggest
 from hpcenv.spec.document import Document
 from hpcenv.spec.model import FormatVersion, Line, Model
 from hpcenv.spec.resources import GpuStyle, Resources
+from hpcenv.spec.target import NodeKind
 
 
 def _expanded(path: Path) -> Path:
@@ -78,6 +79,7 @@ class Site(Model):
     mirrors: Mirrors = Mirrors()
     storage: Storage = Storage()
     containers: SiteContainers = SiteContainers()
+    nodes: tuple[NodeKind, ...] = ()
 
     def module_names(self, *names: str) -> tuple[str, ...]:
         """Modules by this site's names for them, each once."""

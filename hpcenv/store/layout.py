@@ -10,6 +10,7 @@ class Layout:
         self.records = home / "records"
         self.jobs = home / "jobs"
         self.reports = home / "reports"
+        self.nodes = home / "nodes"
 
     def name_file(self, name: str) -> Path:
         return self.names / f"{name}.json"

@@ -2,9 +2,9 @@
 
 import contextlib
 import secrets
+from collections.abc import Collection
 
 from hpcenv.errors import HpcenvError
-from hpcenv.spec.build import Build
 from hpcenv.spec.report import Report
 from hpcenv.store import files
 from hpcenv.store.layout import Layout
@@ -18,9 +18,10 @@ class Reports:
         name = f"{report.created:%Y%m%dT%H%M%S.%f}-{secrets.token_hex(2)}.json"
         files.save(self.layout.reports / report.name / name, report)
 
-    def latest(self, build: Build) -> Report | None:
-        for path in sorted((self.layout.reports / build.name).glob("[!.]*.json"), reverse=True):
+    def latest(self, name: str, *, among: Collection[str]) -> Report | None:
+        """The newest report on any of these builds."""
+        for path in sorted((self.layout.reports / name).glob("[!.]*.json"), reverse=True):
             with contextlib.suppress(HpcenvError):
-                if (report := files.load(path, Report, fix="")).build == build.id:
+                if (report := files.load(path, Report, fix="")).build in among:
                     return report
         return None

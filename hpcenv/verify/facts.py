@@ -1,6 +1,7 @@
 """What the node's programs wrote, read back on the login node."""
 
 import json
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,10 +53,15 @@ class Survey:
 
     variables: dict[str, str]
     gpus: GpuInventory | None
+    capability: str | None = None
 
     @property
     def node(self) -> str | None:
         return self.variables.get("NODE")
+
+
+def is_within(path: str, folder: Path) -> bool:
+    return Path(path).is_relative_to(os.path.realpath(folder))
 
 
 def first_line(text: str) -> str:
@@ -84,4 +90,5 @@ def read_survey(folder: Path) -> Survey:
     pairs = (line.partition("=") for line in read_end(folder / "allocation.txt").splitlines())
     status = read_end(folder / "nvidia-smi.status").strip()
     gpus = smi.from_run(int(status), read_end(folder / "nvidia-smi.txt", 1 << 24)) if status.isdigit() else None
-    return Survey({name: value for name, _, value in pairs}, gpus)
+    capability = re.search(r"^\d+\.\d$", read_end(folder / "capability.txt"), re.MULTILINE)
+    return Survey({name: value for name, _, value in pairs}, gpus, capability[0] if capability else None)

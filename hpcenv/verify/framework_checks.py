@@ -1,82 +1,48 @@
-"""Checks of the framework: its import, its CUDA libraries, its arithmetic and its training. All are pure."""
+"""Checks of the framework: its import, its arithmetic and its training. All are pure."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
 
-from hpcenv.cuda.stacks import cudnn_version, stack_for
 from hpcenv.spec.build import Build
 from hpcenv.spec.report import Check
-from hpcenv.verify.facts import Probe, first_line
+from hpcenv.spec.versions import release
+from hpcenv.verify.explain import findings_in_text
+from hpcenv.verify.facts import Probe, first_line, is_within
 
 # float32 gives about 1e-6 on these problems, and a wrong result about 1.
 TOLERANCE = 1e-3
+_WHY_NO_GPU = "Ignoring visible gpu|CUDA initialization|Unable to initialize backend|Could not load|failed call to"
 _TOO_NEW = (
     "on a GPU newer than this CUDA (for CUDA 10, an A100 or later) the driver spends many minutes compiling "
     "kernels: ask for an older model with --gres gpu:MODEL:1"
 )
-_REMEDIES = {
-    r"Descriptors cannot": "add 'protobuf<3.21' to the recipe's packages",
-    r"'str' object has no attribute 'decode'": "add 'h5py<3' to the recipe's packages",
-    r"module 'numpy' has no attribute|Cannot convert a symbolic Tensor": "add 'numpy<1.20' to the recipe's packages",
-    r"signal 4 ": "this CPU lacks instructions, such as AVX, that the framework was built with: use a newer node",
-    r"signal 9 |MemoryError": "it probably ran out of memory: ask for more with --mem",
-    r"GLIBC_[\d.]+' not found": "this node's system is older than the packages need: use a container",
-    r"no kernel image|invalid device function|CUBLAS_STATUS_ARCH|Blas \w+ launch failed": (
-        "the GPU may be too new or too old for this CUDA: ask for another model with --gres gpu:MODEL:1"
-    ),
-    r"out of memory|OOM when|_ALLOC_FAILED": "another process may be holding the GPU's memory: try another node",
-}
 
 
-def _remedy(trouble: str, log: Path) -> str:
-    known = (fix for pattern, fix in _REMEDIES.items() if re.search(pattern, trouble))
-    return next(known, f"the whole error is in {log}")
-
-
-def _is_within(path: str, folder: Path) -> bool:
-    return Path(path).is_relative_to(os.path.realpath(folder))
+def _failure(id: str, detail: str, probe: Probe, log: Path, build: Build | None = None) -> Check:
+    """A failure, with its cause and fix if the catalogue knows them."""
+    for finding in findings_in_text(f"{probe.log}\n{detail}", build):
+        if finding.id != "python-error":
+            return Check.failed(id, f"{detail}\n{finding.cause}", fix=finding.fix)
+    return Check.failed(id, detail, fix=f"the whole error is in {log}")
 
 
 def imported(build: Build, probe: Probe, log: Path) -> Check:
     assert build.framework is not None
     if not probe.ok:
         detail = f"{build.framework} does not import: {probe.trouble}"
-        return Check.failed("import", detail, fix=_remedy(probe.trouble, log))
+        return _failure("import", detail, probe, log, build)
     facts = probe.facts
     found = build.framework.model_copy(update={"version": facts["version"]})
     detail = f"{found} on Python {facts['python_version']}, from {facts['origin']}"
-    if "/.local/lib/" in facts["origin"] if build.image else not _is_within(facts["origin"], build.path):
-        fix = "take that folder out of the recipe's PYTHONPATH, or delete the .pth file that names it"
+    homes = [build.path, *([Path(facts["base_prefix"])] if build.is_venv else [])]
+    if "/.local/lib/" in facts["origin"] if build.image else not any(is_within(facts["origin"], one) for one in homes):
+        fix = "take that folder off PYTHONPATH and export PYTHONNOUSERSITE=1, or delete the .pth file that names it"
         return Check.failed("import", f"{detail}, which is outside the environment", fix=fix)
-    if found.version.split(".")[:2] != build.framework.version.split(".")[:2]:
+    if release(found.version) != release(build.framework.version):
         fix = f"correct the recipe's `framework`, or remove the other copy, and make {build.name} again"
         return Check.failed("import", f"{detail}, where {build.framework} was expected", fix=fix)
     return Check.passed("import", detail)
-
-
-def library(build: Build, soname: str, probe: Probe) -> Check:
-    stack, name = stack_for(build.framework), f"library:{soname}"
-    assert stack is not None
-    is_cudnn = soname.startswith("libcudnn")
-    wanted = f"cuDNN {stack.cudnn} or later for CUDA {stack.cuda}" if is_cudnn else f"CUDA {stack.cuda}"
-    fix = {
-        "modules": f"give --module for {wanted}, or add --cuda conda",
-        "image": f"pull an image that holds {wanted}",
-    }.get(build.cuda or "", f"add cudatoolkit={stack.cuda} and cudnn={stack.cudnn.split('.')[0]} to the conda packages")
-    found = probe.facts["libraries"][soname]
-    if "error" in found:
-        return Check.failed(name, f"does not load: {found['error'].removeprefix(f'{soname}: ')}", fix=fix)
-    detail = found["path"]
-    if is_cudnn:
-        version = cudnn_version(found["version"])
-        detail = f"cuDNN {version}, {detail}"
-        if not stack.accepts_cudnn(version):
-            return Check.failed(name, f"{detail}, is too old for {build.framework}", fix=fix)
-    if build.cuda == "conda" and not _is_within(found["path"], build.path):
-        return Check.warned(name, f"{detail}, from outside the environment", fix=fix)
-    return Check.passed(name, detail)
 
 
 def operation(name: str, probe: Probe, log: Path) -> Check:
@@ -86,7 +52,7 @@ def operation(name: str, probe: Probe, log: Path) -> Check:
         place = device.lstrip("/")
         if "error" in result:
             trouble = first_line(result["error"])
-            return Check.failed(name, f"fails on {place}: {trouble}", fix=_remedy(trouble + probe.log, log))
+            return _failure(name, f"fails on {place}: {trouble}", probe, log)
         if not result["ran_on"].endswith(f":{place}"):
             return Check.failed(name, f"was placed on {place} and ran on {result['ran_on']}", fix=f"see {log}")
         # Written so that NaN fails too.
@@ -97,9 +63,9 @@ def operation(name: str, probe: Probe, log: Path) -> Check:
                 fix="a GPU too new for this CUDA does this, and so does a faulty one: try another model or node",
             )
     if not results or len(results) < len(probe.facts["devices"]):
-        stalled = probe.outcome == "timeout" and "/CPU:0" not in probe.facts.get("devices", [])
-        fix = _TOO_NEW if stalled else _remedy(probe.trouble, log)
-        return Check.failed(name, f"did not finish: {probe.trouble}", fix=fix)
+        if probe.outcome == "timeout" and "/CPU:0" not in probe.facts.get("devices", []):
+            return Check.failed(name, f"did not finish: {probe.trouble}", fix=_TOO_NEW)
+        return _failure(name, f"did not finish: {probe.trouble}", probe, log)
     worst = max(result["difference"] for result in results.values())
     return Check.passed(name, f"on {', '.join(d.lstrip('/') for d in results)}: within {worst:.1e} of NumPy's result")
 
@@ -107,7 +73,7 @@ def operation(name: str, probe: Probe, log: Path) -> Check:
 def training(probe: Probe, floor: float, log: Path) -> Check:
     facts = probe.facts
     if "accuracy" not in facts:
-        return Check.failed("training", f"did not finish: {probe.trouble}", fix=_remedy(probe.trouble, log))
+        return _failure("training", f"did not finish: {probe.trouble}", probe, log)
     detail = (
         f"accuracy {facts['accuracy']:.3f} after {facts['epochs']} epochs on {facts['images']:,} Fashion-MNIST images, "
         f"in {facts['seconds']:.1f} s"
@@ -122,10 +88,26 @@ def reload(probe: Probe, log: Path) -> Check:
     difference = probe.facts.get("reload_difference")
     if difference is None:
         detail = f"saving and loading the model fails: {probe.trouble}"
-        return Check.failed("reload", detail, fix=_remedy(probe.trouble, log))
+        return _failure("reload", detail, probe, log)
     if not difference <= TOLERANCE:
         return Check.failed("reload", f"the reloaded model's predictions differ by {difference:.2g}", fix=f"see {log}")
-    return Check.passed("reload", "the model, saved as .h5 and loaded again, predicts the same")
+    return Check.passed("reload", "the model, saved and loaded again, predicts the same")
+
+
+def all_reduce(probe: Probe, log: Path) -> Check:
+    differences = probe.facts.get("differences")
+    if differences is None:
+        return _failure("all-reduce", f"did not finish: {probe.trouble}", probe, log)
+    routes = re.findall(r"NCCL INFO .* via (P2P(?:/[A-Za-z]+)?|SHM|NET/[A-Za-z ]+|direct shared memory)", probe.log)
+    transport = " and ".join(dict.fromkeys(routes)) or "a transport that it did not name"
+    detail = f"across {len(differences)} GPUs, by NCCL over {transport}"
+    if not all(difference <= TOLERANCE for difference in differences):
+        fix = "try NCCL_P2P_DISABLE=1; if that cures it, tell your site that the node's PCIe ACS or IOMMU is at fault"
+        return Check.failed("all-reduce", f"the sum {detail}, is wrong", fix=fix)
+    if any(route.startswith("NET/Socket") for route in routes):
+        fix = "sockets are far slower than P2P or shared memory: unset NCCL_P2P_DISABLE and NCCL_SHM_DISABLE"
+        return Check.warned("all-reduce", detail, fix=fix)
+    return Check.passed("all-reduce", detail)
 
 
 def gpu_used(build: Build, *, framework: Probe, cuda: Probe, compute: Probe, trained: Probe, log: Path) -> Check:
@@ -137,7 +119,7 @@ def gpu_used(build: Build, *, framework: Probe, cuda: Probe, compute: Probe, tra
         )
     listed, present = len(compute.facts["devices"]), cuda.facts["devices"]
     if listed < max(present, 1):
-        why = compute.logged("Ignoring visible gpu|Could not load dynamic library|failed call to")
+        why = compute.logged(_WHY_NO_GPU)
         detail = f"CUDA sees {present} GPU, and {build.framework} uses {listed}{f': {why}' if why else ''}"
         return Check.failed("gpu-used", detail, fix=f"its reasons are in {log}")
     device = trained.facts.get("ran_on")

@@ -1,18 +1,19 @@
 """Turn one build's facts into a report, in which each fault fails once and what follows from it is skipped."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
+from hpcenv.cuda import needs
 from hpcenv.spec.build import Build
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.report import Check, Metrics, Report
-from hpcenv.verify import framework_checks, node_checks
+from hpcenv.verify import framework_checks, node_checks, setup_checks
 from hpcenv.verify.facts import Probe, Survey, read_end, read_probe
-from hpcenv.verify.staging import libraries_of
 
-_PROBES = ("nvml", "cuda_init", "framework", "libraries", "compute", "training")
+_PROBES = ("nvml", "cuda_init", "framework", "libraries", "compute", "training", "all_reduce", "leaks")
 
 
 @dataclass
@@ -53,6 +54,10 @@ class Examination:
             self.unfinished = True
             self.checks.append(Check.skipped("environment", "the job did not get this far"))
 
+    def check_leaks(self) -> None:
+        if self.build.origin == "visited" and self.build.python:
+            self.add("leaks", lambda: setup_checks.leaks(self.probes["leaks"]), probe="leaks", after=("environment",))
+
     def check_driver(self, survey: Survey, gpus: int) -> None:
         check = node_checks.driver(survey, self.probes["nvml"], container=self.build.image is not None)
         if check.status == "fail" and self.failed("allocation"):
@@ -74,18 +79,21 @@ class Examination:
         )
 
     def check_libraries(self) -> None:
-        sonames, probe = libraries_of(self.build), self.probes["libraries"]
-        if not sonames:
-            if self.build.gpu:
-                self.checks.append(Check.skipped("library", f"hpcenv has no list of them for {self.build.framework}"))
-        elif probe.ok:
-            self.checks += [framework_checks.library(self.build, soname, probe) for soname in sonames]
+        build, probe = self.build, self.probes["libraries"]
+        if not build.gpu or self.probes["framework"].facts.get("built_with_cuda") is False:
+            return
+        if probe.ok:
+            found = [setup_checks.library(build, soname, probe) for soname in probe.facts["libraries"]]
+            self.checks += found or [Check.skipped("library", f"{build.framework} opens none that hpcenv can list")]
+            if (stack := needs.of_build(build).stack) and stack.compiles:
+                self.checks.append(setup_checks.compiler(build, probe))
         else:
             broken = f"loading the CUDA libraries fails: {probe.trouble}"
             check = Check.failed("library", broken, fix=f"see {self.log('libraries')}")
             self.add("library", lambda: check, probe="libraries", after=("environment", "import"))
 
-    def check_work(self, floor: float, *, gpu: bool) -> None:
+    def check_work(self, floor: float, *, gpus: int) -> None:
+        gpu = gpus > 0
         compute, trained, log = self.probes["compute"], self.probes["training"], self.log("compute")
         causes: tuple[str, ...] = ("environment", "import")
         causes += ("allocation", "driver", "cuda-init", "library") if gpu else ()
@@ -116,7 +124,10 @@ class Examination:
             )
         if gpu:
             self._check_gpu_use(causes)
-        elif self.build.gpu:
+        if gpus > 1:
+            summed = functools.partial(framework_checks.all_reduce, self.probes["all_reduce"], self.log("all_reduce"))
+            self.add("all-reduce", summed, probe="all_reduce", after=(*causes, "matmul", "convolution", "gpu-used"))
+        if self.build.gpu and not gpu:
             detail = "no GPU was requested, so this GPU build was tried on the CPU only"
             self.checks.append(Check.warned("gpu-used", detail, fix="verify it with --gres gpu:1"))
 
@@ -129,7 +140,7 @@ class Examination:
         if not self.build.python or self.failed("allocation", "environment", "driver", "cuda-init"):
             self.checks.append(Check.skipped("gpu-used", why))
         else:
-            fix = "verify an environment with TensorFlow; the checks above show only that the driver works"
+            fix = "verify an environment with TensorFlow, PyTorch or JAX; so far only the driver is proved"
             self.checks.append(Check.failed("gpu-used", f"a GPU was requested and not used: {why}", fix=fix))
 
     def _check_gpu_use(self, causes: tuple[str, ...]) -> None:
@@ -162,12 +173,13 @@ def judge(
     if survey.node:
         exam.checks.append(node_checks.allocation(survey, gpu=gpu))
     exam.check_entry()
+    exam.check_leaks()
     if gpu:
         exam.check_driver(survey, gpus)
     if build.framework and build.python:
         exam.check_import()
         exam.check_libraries()
-        exam.check_work(floor, gpu=gpu)
+        exam.check_work(floor, gpus=gpus)
     else:
         exam.skip_work(gpu=gpu)
     if exam.unfinished:

@@ -72,6 +72,9 @@ def driver(survey: Survey, nvml: Probe, *, container: bool) -> Check:
     smi = survey.gpus
     if smi is None:
         return Check.skipped("driver", "nvidia-smi did not get to answer")
+    if not smi.gpus and (vendor := survey.variables.get("OTHER_VENDOR")):
+        detail = f"{survey.node} has {vendor} GPUs, which hpcenv does not support"
+        return Check.failed("driver", detail, fix="use a partition with NVIDIA GPUs")
     if not smi.gpus:
         return _without_smi(survey, smi, nvml)
     summary = f"driver {smi.driver_version}, {_names([gpu.name for gpu in smi.gpus])}"
@@ -126,6 +129,7 @@ def cuda_init(survey: Survey, probe: Probe, *, requested: int) -> Check:
         where = f" from {facts['path']}" if "path" in facts else ""
         return Check.failed("cuda-init", f"CUDA{where} does not start: {probe.trouble}", fix=_init_fix(survey, probe))
     detail = f"{facts['path']} starts, runs CUDA up to {facts['cuda_version']} and sees {facts['devices']} GPU"
+    detail += f", the first with {facts['memory_mib']} MiB" if "memory_mib" in facts else ""
     granted = granted_gpus(survey)
     # A process sees only one of its MIG slices.
     sliced = any(entry.startswith("MIG-") for entry in granted)

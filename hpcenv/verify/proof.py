@@ -1,56 +1,120 @@
-"""What can be proved of a new build where it was made: the framework imports, and its CUDA libraries load."""
+"""What can be shown of a build with no GPU: the framework imports, and its CUDA libraries load."""
+
+from dataclasses import replace
 
 from hpcenv import process
+from hpcenv.cuda import needs
+from hpcenv.cuda.needs import Needs
+from hpcenv.cuda.tables import cudnn_version
 from hpcenv.errors import HpcenvError
+from hpcenv.launch.running import run_job
+from hpcenv.progress import Progress
 from hpcenv.provision.runtime import settings
 from hpcenv.provision.workshop import Workshop
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build
+from hpcenv.spec.job import Job, Step
 from hpcenv.spec.report import Check
+from hpcenv.spec.resources import Resources
+from hpcenv.spec.versions import release
+from hpcenv.store.builds import delete_tree
+from hpcenv.store.jobs import Jobs
 from hpcenv.verify import staging
+from hpcenv.verify.facts import read_end
 from hpcenv.verify.judge import Examination
 
+_POST_LINK = """
+for script in "$0"/bin/.*-post-link.sh; do
+    [ ! -e "$script" ] || PREFIX=$0 PATH=$0/bin:$PATH bash "$script" || echo "warning: $script failed" >&2
+done
+"""
 
-def prove(build: Build, workshop: Workshop) -> None:
-    """Raise HpcenvError unless the build works, as far as that shows with no GPU."""
-    if not build.python:
-        return
+
+def examine(build: Build, workshop: Workshop) -> Examination:
+    """Run the probes that need no GPU, on this machine."""
     what = f"{build.framework} imports" if build.framework else "Python starts"
     with workshop.scratch() as scratch, workshop.progress.task(f"checking that {what}"):
         stage = staging.Stage(scratch)
-        staging.copy_programs(stage)
-        staging.write_plan(stage, build, gpu=False, lesson=None)
-        (step,) = staging.probe_steps(stage, build)
+        step = _stage(stage, build)
         command = run_command(activation_script(build), step.command, container=build.image is not None)
         # The bytecode that this import writes speeds up every later one.
-        done = workshop.run(
-            command, cwd=scratch, variables={"PYTHONDONTWRITEBYTECODE": None, **settings(TMPDIR=str(scratch))}
-        )
-        exam = Examination.of(build, stage.facts_of(build))
-        (exam.folder / "step.log").write_text(done.stderr or f"it {process.describe_status(done.returncode)}")
-        exam.check_entry()
-        if build.framework:
-            exam.check_import()
-            exam.check_libraries()
-    if failures := [check for check in exam.checks if check.status == "fail"]:
-        raise _as_error(failures, exam)
+        variables = {"PYTHONDONTWRITEBYTECODE": None, **settings(TMPDIR=str(scratch))}
+        done = workshop.run(command, cwd=scratch, variables=variables)
+        (stage.facts_of(build) / "step.log").write_text(done.stderr or f"it {process.describe_status(done.returncode)}")
+        return _judged(stage, build, ending=done.stderr)
+
+
+def examine_in_job(build: Build, resources: Resources, jobs: Jobs, progress: Progress) -> Examination:
+    """Finish a build that cannot run here, with bash alone on the node: its post-link scripts, then the probes."""
+    folder = jobs.new_folder("finish")
+    stage = staging.Stage(folder.path)
+    steps = (Step(command=("bash", "-c", _POST_LINK, str(build.path))), _stage(stage, build))
+    try:
+        outcome = run_job(Job(steps=steps, resources=resources, folder=folder), jobs, progress, here=False, watch=str)
+    finally:
+        delete_tree(stage.programs)
+    return _judged(stage, build, ending=f"job {outcome.job_id} ended as {outcome.state}\n{read_end(folder.stderr)}")
+
+
+def _stage(stage: staging.Stage, build: Build) -> Step:
+    staging.copy_programs(stage)
+    staging.write_plan(stage, build, gpus=0, lesson=None)
+    (step,) = staging.probe_steps(stage, build)
+    return step
+
+
+def _judged(stage: staging.Stage, build: Build, *, ending: str) -> Examination:
+    exam = Examination.of(build, stage.facts_of(build))
+    exam.check_entry()
+    exam.check_leaks()
+    if build.framework:
+        exam.check_import()
+        exam.check_libraries()
     if exam.unfinished:
-        raise HpcenvError(f"the check that {what} was cut short:\n{process.tail(done.stderr)}", fix="try again")
+        exam.checks.append(Check.failed("job", f"the check was cut short: {process.tail(ending)}", fix="try again"))
+    # The logs may be about to go with a scratch folder.
+    exam.checks = [_without_log(check, exam) for check in exam.checks]
+    return exam
+
+
+def _without_log(check: Check, exam: Examination) -> Check:
+    if str(exam.folder) not in (check.fix or ""):
+        return check
+    log = process.tail(exam.probes["framework" if check.id == "import" else "libraries"].log)
+    return Check.failed(check.id, f"{check.detail}\n{log}", fix="change the packages or modules that the error names")
+
+
+def require_sound(exam: Examination, progress: Progress) -> None:
+    if failures := [check for check in exam.checks if check.status == "fail"]:
+        message = "\n".join(f"{check.id.partition(':')[2]} {check.detail}".strip() for check in failures)
+        if failures[0].id.startswith("library:"):
+            message = f"{exam.build.framework} cannot use its CUDA libraries:\n{message}"
+        raise HpcenvError(message, fix=failures[0].fix or "")
     for check in exam.checks:
         if check.status == "warn":
-            workshop.progress.warn(f"{check.id}: {check.detail}")
+            progress.warn(f"{check.id}: {check.detail}")
     if loaded := [check for check in exam.checks if check.id.startswith("library:")]:
-        workshop.progress.note(f"{build.framework} imports, and all {len(loaded)} of its CUDA libraries load")
+        progress.note(f"{exam.build.framework} imports, and all {len(loaded)} of its CUDA libraries load")
 
 
-def _as_error(failures: list[Check], exam: Examination) -> HpcenvError:
-    first = failures[0]
-    message = "\n".join(f"{check.id.partition(':')[2]} {check.detail}".strip() for check in failures)
-    if first.id.startswith("library:"):
-        message = f"{exam.build.framework} cannot use its CUDA libraries:\n{message}"
-    if first.fix and str(exam.folder) not in first.fix:
-        return HpcenvError(message, fix=first.fix)
-    # The log that the fix points to is gone with the scratch folder.
-    log = exam.probes["framework" if first.id == "import" else "libraries"].log
-    return HpcenvError(f"{message}\n{process.tail(log)}", fix="change the packages or modules that the error points to")
+def evidence(exam: Examination) -> Needs:
+    """The build's needs, with what the probes saw in place of what the tables say."""
+    found, facts = needs.of_build(exam.build), exam.probes["framework"].facts
+    if facts.get("built_with_cuda") is False:
+        return replace(found, gpu=False)
+    if facts.get("cuda"):
+        found = replace(found, cuda=release(facts["cuda"]))
+    if flags := facts.get("architectures"):
+        # Such as sm_86, sm_90a and compute_120.
+        kinds = [(kind, number.rstrip("af")) for kind, _, number in (flag.partition("_") for flag in flags)]
+        sass, ptx = ([f"{n[:-1]}.{n[-1]}" for kind, n in kinds if kind == wanted] for wanted in ("sm", "compute"))
+        found = replace(found, sass=sass, ptx=ptx[0] if ptx else None)
+    for soname, library in exam.probes["libraries"].facts.get("libraries", {}).items():
+        if "version" in library:
+            found = replace(found, cudnn=release(cudnn_version(library["version"])))
+        elif soname.startswith("libcudart") and "path" in library:
+            # The file that won is named for its toolkit, except in NVIDIA's wheels.
+            version = release(library["path"].rpartition(".so.")[2])
+            found = replace(found, cuda=version) if "." in version else found
+    return found

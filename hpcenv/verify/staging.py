@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from hpcenv import folders
-from hpcenv.cuda.stacks import stack_for
+from hpcenv.cuda import needs
 from hpcenv.spec.build import Build
-from hpcenv.spec.job import Step
+from hpcenv.spec.job import Job, Step
 from hpcenv.verify.data import FILES, Lesson
 
 _VARIABLES = {
@@ -20,6 +20,10 @@ _VARIABLES = {
     "NVIDIA_TF32_OVERRIDE": "0",
     # A user's own setting would hide the lines that say why a GPU was passed over.
     "TF_CPP_MIN_LOG_LEVEL": "0",
+    # NCCL names its transport only in its log.
+    "NCCL_DEBUG": "INFO",
+    # Or JAX takes most of the GPU's memory as it starts.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
 
 
@@ -37,6 +41,11 @@ class Stage:
 
     def facts_of(self, build: Build) -> Path:
         return self.root / build.id
+
+
+def stage_of(job: Job) -> Stage:
+    assert job.folder is not None
+    return Stage(job.folder.path)
 
 
 def copy_programs(stage: Stage) -> None:
@@ -59,20 +68,30 @@ def survey_step(stage: Stage) -> Step:
     return Step(command=("bash", str(stage.programs / "survey.sh"), str(stage.root)))
 
 
+def copied_survey_step(stage: Stage) -> Step:
+    """The survey alone, which needs only bash."""
+    stage.programs.mkdir()
+    shutil.copyfile(folders.NODE_PROGRAMS / "survey.sh", stage.programs / "survey.sh")
+    return survey_step(stage)
+
+
 def libraries_of(build: Build) -> tuple[str, ...]:
     """The CUDA libraries that a build's framework must be able to open, where they are known."""
-    stack = stack_for(build.framework)
-    return stack.libraries if stack and build.gpu else ()
+    stack = needs.of_build(build).stack
+    return tuple(stack.libraries) if stack and build.gpu else ()
 
 
-def write_plan(stage: Stage, build: Build, *, gpu: bool, lesson: Lesson | None) -> list[dict[str, Any]]:
+def write_plan(stage: Stage, build: Build, *, gpus: int, lesson: Lesson | None) -> None:
     """Plan the probes of one build. With no lesson, they stop at the import and the libraries."""
     probes: list[dict[str, Any]] = []
+    gpu = gpus > 0
 
-    def add(name: str, module: str, timeout: int, *needs: str, optional: bool = False) -> None:
+    def add(name: str, module: str, timeout: int, *after: str, optional: bool = False) -> None:
         entry = {"name": name, "function": f"{module}:{name}", "timeout": timeout}
-        probes.append(entry | {"needs": needs, "optional": optional})
+        probes.append(entry | {"needs": after, "optional": optional})
 
+    if build.origin == "visited" and build.python:
+        add("leaks", "probe_python", 120)
     if gpu:
         add("nvml", "probe_driver", 90, optional=True)
         add("cuda_init", "probe_driver", 90)
@@ -80,22 +99,25 @@ def write_plan(stage: Stage, build: Build, *, gpu: bool, lesson: Lesson | None) 
         module = f"probe_{build.framework.name}"
         # A first import from a busy shared file system can take minutes.
         add("framework", module, 600)
-        if libraries_of(build):
+        if build.gpu:
             add("libraries", module, 300, "framework")
         if lesson:
-            needs = ["framework", "cuda_init"] if gpu else ["framework"]
-            add("compute", module, 300, *needs)
-            add("training", module, lesson.minutes * 60, *needs)
+            ready = ["framework", "cuda_init"] if gpu else ["framework"]
+            add("compute", module, 300, *ready)
+            add("training", module, lesson.minutes * 60, *ready)
+            if gpus > 1:
+                add("all_reduce", module, 180, *ready, "compute")
     folder = stage.facts_of(build)
     options: dict[str, Any] = {"gpu": gpu, "libraries": libraries_of(build), "scratch": str(folder)}
     if lesson:
         options |= {"data": str(stage.data), "epochs": lesson.epochs, "batch_size": lesson.batch_size}
     # Where Slurm does not fence GPUs off, a job that asked for none would take another user's.
     variables = _VARIABLES if gpu else _VARIABLES | {"CUDA_VISIBLE_DEVICES": ""}
+    if build.origin != "built":
+        variables = variables | {"PYTHONDONTWRITEBYTECODE": "1"}
     folder.mkdir()
     plan = {"variables": variables, "options": options, "probes": probes}
     (folder / "plan.json").write_text(json.dumps(plan, indent=1))
-    return probes
 
 
 def probe_steps(stage: Stage, build: Build) -> list[Step]:
@@ -104,7 +126,7 @@ def probe_steps(stage: Stage, build: Build) -> list[Step]:
     runner = (str(stage.programs / "run_probes.py"), str(folder))
     log = folder / "step.log"
     if build.python:
-        return [Step(command=(build.python, *runner, "--entered"), build=build, log=log)]
+        return [Step(command=(build.python, "-B", *runner, "--entered"), build=build, log=log)]
     # With no Python in the build, the node's own checks the driver, if it has one.
     on_node = 'if python3 -c "x: int" 2>/dev/null; then python3 "$@"; fi'
     return [

@@ -1,66 +1,94 @@
 """Verify builds, all in one job."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from hpcenv.launch.running import run_job
 from hpcenv.progress import Progress
 from hpcenv.spec.build import Build
-from hpcenv.spec.job import Job
+from hpcenv.spec.job import Job, Outcome
+from hpcenv.spec.report import Report
 from hpcenv.spec.resources import Resources
-from hpcenv.spec.results import Verification
+from hpcenv.spec.target import Observation
 from hpcenv.store.builds import delete_tree
 from hpcenv.store.jobs import Jobs
 from hpcenv.verify import staging
 from hpcenv.verify.data import Lesson
-from hpcenv.verify.facts import read_end, read_survey
+from hpcenv.verify.facts import read_end, read_probe, read_survey
 from hpcenv.verify.judge import judge
+from hpcenv.verify.observing import observe
 
 _DOING = {
-    "nvml": "asking the driver",
-    "cuda_init": "starting CUDA",
-    "framework": "importing",
-    "libraries": "loading CUDA libraries",
-    "compute": "checking arithmetic",
+    "all_reduce": "summing across the GPUs",
     "training": "training",
+    "compute": "checking arithmetic",
+    "libraries": "loading CUDA libraries",
+    "framework": "importing",
+    "nvml": "asking the driver",
 }
 
 
-def run_suite(
-    builds: Sequence[Build],
-    lesson: Lesson,
-    resources: Resources,
-    jobs: Jobs,
-    progress: Progress,
-    *,
-    gpus: int,
-    here: bool,
-    binds: Sequence[str],
-) -> Verification:
-    folder = jobs.new_folder("verify")
-    stage = staging.Stage(folder.path)
-    steps = [staging.survey_step(stage)]
-    milestones: dict[Path, str] = {}
+@dataclass(frozen=True)
+class Visit:
+    """What one job brought back from its node."""
 
-    def doing() -> str:
-        return next((text for log, text in reversed(milestones.items()) if log.exists()), "")
+    folder: Path
+    reports: tuple[Report, ...]
+    observation: Observation | None
 
-    try:
+
+@dataclass(frozen=True)
+class Suite:
+    builds: Sequence[Build]
+    lesson: Lesson
+    gpus: int
+    """How many the node should give the job."""
+    binds: Sequence[str]
+
+    def stage(self, resources: Resources, jobs: Jobs) -> Job:
+        folder = jobs.new_folder("verify")
+        stage = staging.Stage(folder.path)
+        steps = [staging.survey_step(stage)]
         staging.copy_programs(stage)
-        staging.copy_data(stage, lesson)
-        for build in builds:
-            for probe in staging.write_plan(stage, build, gpu=gpus > 0, lesson=lesson):
-                milestones[stage.facts_of(build) / f"{probe['name']}.log"] = f"{build.name}: {_DOING[probe['name']]}"
+        staging.copy_data(stage, self.lesson)
+        for build in self.builds:
+            staging.write_plan(stage, build, gpus=self.gpus, lesson=self.lesson)
             steps += staging.probe_steps(stage, build)
-        job = Job(steps=tuple(steps), resources=resources, binds=tuple(binds), folder=folder)
-        outcome = run_job(job, jobs, progress, here=here, watch=doing)
-    finally:
-        # The logs and facts stay; these would cost the user's quota with every run.
-        delete_tree(stage.data)
-        delete_tree(stage.programs)
-    survey, stderr = read_survey(stage.root), read_end(folder.stderr)
-    reports = tuple(
-        judge(build, stage.facts_of(build), survey, outcome, stderr=stderr, gpus=gpus, floor=lesson.floor)
-        for build in builds
-    )
-    return Verification(ok=all(report.ok for report in reports), reports=reports, folder=folder.path)
+        return Job(steps=tuple(steps), resources=resources, binds=tuple(self.binds), folder=folder)
+
+    def run(self, resources: Resources, jobs: Jobs, progress: Progress, *, here: bool) -> Visit:
+        job = self.stage(resources, jobs)
+        stage = staging.stage_of(job)
+
+        def doing() -> str:
+            for build in reversed(self.builds):
+                for probe, text in _DOING.items():
+                    if (stage.facts_of(build) / f"{probe}.log").exists():
+                        return f"{build.name}: {text}"
+            return ""
+
+        try:
+            outcome = run_job(job, jobs, progress, here=here, watch=doing)
+        finally:
+            tidy(job)
+        return self.conclude(job, outcome)
+
+    def conclude(self, job: Job, outcome: Outcome) -> Visit:
+        assert job.folder is not None
+        stage = staging.stage_of(job)
+        survey, stderr = read_survey(stage.root), read_end(job.folder.stderr)
+        reports = tuple(
+            judge(build, stage.facts_of(build), survey, outcome, stderr=stderr, gpus=self.gpus, floor=self.lesson.floor)
+            for build in self.builds
+        )
+        cards = read_probe(stage.facts_of(self.builds[0]), "nvml").facts.get("gpus") or [{}]
+        observation = observe(survey, "verify", gpu=self.gpus > 0, capability=cards[0].get("compute_cap"))
+        return Visit(stage.root, reports, observation)
+
+
+def tidy(job: Job) -> None:
+    """The logs and facts stay; the copies would cost the user's quota with every run."""
+    stage = staging.stage_of(job)
+    delete_tree(stage.data)
+    delete_tree(stage.programs)

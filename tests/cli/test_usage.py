@@ -16,7 +16,7 @@ import hpcenv
         ("create tf20_gpu", "container image", "hpcenv pull-container tf20_gpu"),
         ("create tf2.0_cpu --name ../up", "cannot be the name", "letters"),
         ("create tf2.0_cpu --dryrun", "has no option --dryrun", "--dry-run"),
-        ("create tf2.0_cpu -p cpu", "would submit none", "--as-job"),
+        ("create tf2.0_cpu --mem 4G", "would submit none", "--as-job"),
         ("create tf2.0_cpu --as-job", "needs Slurm", "leave out"),
         ("create tf2.0_cpu --module gcc", "neither Lmod nor Environment Modules", "modules.init"),
         ("create tf2.0_cpu --cuda conda", "does not use CUDA", "GPU recipe"),
@@ -72,7 +72,7 @@ def test_gpus_reads_a_file_and_fails_where_there_is_no_driver(cli, write):
 
 def test_every_shipped_recipe_loads(cli):
     listing = cli("recipes", "--json").json
-    assert [one["name"] for one in listing["recipes"]] == ["tf2.0_cpu", "tf2.0_cuda10", "tf20_cpu", "tf20_gpu"]
+    assert {one["name"] for one in listing["recipes"]} > {"tf2.0_cuda10", "tf20_gpu", "jax_gpu", "pytorch_image"}
     assert listing["problems"] == []
 
 

@@ -47,6 +47,6 @@ def test_node_programs_are_python_3_6_and_import_nothing_of_hpcenv():
     for path in folders.NODE_PROGRAMS.glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 6))):
             if isinstance(node, ast.Import | ast.ImportFrom):
-                imported |= {getattr(node, "module", None) or alias.name for alias in node.names}
+                imported |= {(getattr(node, "module", None) or alias.name).partition(".")[0] for alias in node.names}
     own = {path.stem for path in folders.NODE_PROGRAMS.glob("*.py")}
-    assert imported - own - sys.stdlib_module_names == {"numpy", "pynvml", "tensorflow"}
+    assert imported - own - sys.stdlib_module_names == {"numpy", "pynvml", "tensorflow", "torch", "jax"}

@@ -2,7 +2,8 @@ import pytest
 
 import hpcenv
 from hpcenv import InputError
-from hpcenv.cuda.stacks import module_misfits, stack_for
+from hpcenv.cuda.module_names import module_misfits
+from hpcenv.cuda.tables import stack_for
 from tests.builds import TENSORFLOW
 
 pytestmark = pytest.mark.usefixtures("home")

@@ -21,5 +21,6 @@ int nvmlDeviceGetCudaComputeCapability(long handle, int *major, int *minor) { *m
 
 int cuInit(unsigned flags) { return setting("STANDIN_CUINIT", 0); }
 int cuGetErrorName(int code, const char **name) { *name = "CUDA_ERROR_STANDIN"; return 0; }
+int cuDeviceTotalMem_v2(size_t *bytes, int device) { *bytes = 32480ULL << 20; return 0; }
 int cuDriverGetVersion(int *version) { *version = 10010; return 0; }
 int cuDeviceGetCount(int *count) { *count = setting("SLURM_GPUS_ON_NODE", 2); return 0; }

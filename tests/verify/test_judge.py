@@ -8,12 +8,19 @@ import pytest
 from hpcenv.cuda import smi
 from hpcenv.spec.gpu import Gpu, GpuInventory
 from hpcenv.spec.job import Outcome
+from hpcenv.spec.packages import Package
 from hpcenv.verify.facts import Survey
 from hpcenv.verify.judge import judge
 from hpcenv.verify.staging import libraries_of
 from tests.builds import TENSORFLOW, conda_build
 
-BUILD = conda_build("/env", framework=TENSORFLOW, gpu=True, cuda="conda")
+BUILD = conda_build(
+    "/env",
+    framework=TENSORFLOW,
+    gpu=True,
+    cuda="conda",
+    packages=[Package(name="tensorflow-gpu", version="2.0.0", manager="pip")],
+)
 JOB = {"NODE": "n1", "SLURM_JOB_ID": "7", "CUDA_VISIBLE_DEVICES": "0"}
 SMI = GpuInventory(driver_version="418.87", gpus=[Gpu(name="V100", uuid="GPU-1")])
 RESULT = {"/GPU:0": {"ran_on": "/job:localhost/device:GPU:0", "difference": 1e-6}}

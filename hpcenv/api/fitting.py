@@ -1,0 +1,72 @@
+"""Settle a recipe for its targets, and refuse or warn of a misfit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hpcenv.api.targets import targets_for
+from hpcenv.api.workspace import Workspace
+from hpcenv.cuda import fit
+from hpcenv.cuda.needs import Needs
+from hpcenv.cuda.targets import flags_for
+from hpcenv.errors import HpcenvError
+from hpcenv.progress import Progress
+from hpcenv.provision import choices, targeting
+from hpcenv.spec.recipe import CudaSource, Recipe
+from hpcenv.spec.report import Check
+from hpcenv.spec.resources import Resources
+from hpcenv.spec.target import Target
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the command line adds to a recipe."""
+
+    resources: Resources
+    target: Target | None = None
+    modules: Sequence[str] = ()
+    cuda: CudaSource | None = None
+    solve: bool = False
+
+    @property
+    def gpu(self) -> bool:
+        return self.resources.gpu_request() is not None or bool(self.target and self.target.has_gpu)
+
+
+def settle(recipe: Recipe, workspace: Workspace, wishes: Wishes) -> tuple[Recipe, list[Target]]:
+    """The recipe as it will be built, and the targets that it is for. Uses no network."""
+    recipe, progress = choices.with_inferences(recipe), workspace.progress
+    undecided = recipe.cuda is None and recipe.request is not None and targeting.could_use_gpu(recipe.request)
+    gpu = wishes.gpu or undecided or recipe.cuda is not None
+    targets = [wishes.target] if wishes.target else targets_for(workspace, wishes.resources, gpu=gpu)
+    if undecided and (wishes.gpu or any(target.has_gpu for target in targets)):
+        progress.note(f"taking a GPU build of {recipe.framework}, since the target nodes have GPUs; -p can name others")
+        recipe = recipe.model_copy(update={"cuda": "conda"})
+    if recipe.request is None:
+        return recipe, targets
+    recipe = choices.settle(
+        recipe, workspace.site, progress, modules=wishes.modules, cuda=wishes.cuda, solve=wishes.solve
+    )
+    return targeting.adapt(recipe, targets, progress), targets
+
+
+def _failure(needs: Needs, target: Target, *, gpu: bool) -> Check | None:
+    return next((check for check in fit.checks(needs, target, wants_gpu=gpu) if check.status == "fail"), None)
+
+
+def advice(needs: Needs, targets: Sequence[Target], *, gpu: bool) -> str | None:
+    """How to reach just the targets that fit, where only some do."""
+    bad = [target for target in targets if _failure(needs, target, gpu=gpu)]
+    good = [target for target in targets if target not in bad]
+    return f"ask for {flags_for(good, bad)}" if good and bad else None
+
+
+def weigh(name: str, needs: Needs, targets: Sequence[Target], progress: Progress, *, gpu: bool, refuse: bool) -> None:
+    """Warn of each target that does not fit. With `refuse`, fail if none does."""
+    failures = [(target, check) for target in targets if (check := _failure(needs, target, gpu=gpu))]
+    if not failures:
+        return
+    lines = "\n".join(dict.fromkeys(f"{name} does not fit {target.name}: {check.detail}" for target, check in failures))
+    fix = advice(needs, targets, gpu=gpu) or failures[0][1].fix
+    if refuse and len(failures) == len(targets):
+        raise HpcenvError(lines, fix=f"{fix}; or add --ignore-misfit")
+    progress.warn(f"{lines}\nfix: {fix}")

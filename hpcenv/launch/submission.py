@@ -1,0 +1,78 @@
+"""One job's script, record and place in the queue."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+
+from hpcenv.errors import HpcenvError
+from hpcenv.launch import routing, sbatch, slurm
+from hpcenv.progress import Progress
+from hpcenv.render.scripts import job_script
+from hpcenv.spec.job import Job, JobRecord
+from hpcenv.spec.resources import Resources
+from hpcenv.store import files, owner
+from hpcenv.store.builds import delete_tree
+from hpcenv.store.jobs import Jobs
+
+# A second run would find the first one's results, and nobody waiting for it.
+_ONCE = Resources(sbatch=("--no-requeue",))
+
+
+class Submission:
+    def __init__(self, job: Job, jobs: Jobs, progress: Progress) -> None:
+        assert job.folder is not None
+        self.job, self.folder, self._jobs, self._progress = job, job.folder, jobs, progress
+        builds = tuple(step.build.id for step in job.steps if step.build)
+        self._record = JobRecord(builds=builds, owner=owner.this_process())
+        self._update()
+
+    @property
+    def job_id(self) -> str | None:
+        return self._record.job_id
+
+    def _update(self, **fields: str) -> None:
+        self._record = self._record.model_copy(update=fields)
+        self._jobs.save(self.folder, self._record)
+
+    def write(self, resources: Resources) -> str:
+        script = job_script(self.job.model_copy(update={"resources": resources}))
+        files.write_atomically(self.folder.script, script)
+        return script
+
+    def submit(self) -> Resources:
+        """Queue the job, and return the request that Slurm accepted."""
+
+        def attempt(resources: Resources) -> Resources:
+            with _uninterrupted():
+                self._update(job_id=sbatch.submit(self.write(resources), resources))
+            return resources
+
+        sbatch.refuse_reserved(self.job.resources)
+        return routing.route(self.job.resources.over(_ONCE), attempt, self._progress)
+
+    def close(self, state: str) -> None:
+        self._update(state=state)
+
+    def abandon(self) -> None:
+        """Cancel the job or, if it was never queued, delete its folder."""
+        if self.job_id is None:
+            delete_tree(self.folder.path)
+            return
+        try:
+            with _uninterrupted():
+                slurm.cancel(self.job_id)
+        except HpcenvError:
+            self._progress.warn(f"could not cancel job {self.job_id}: run `scancel {self.job_id}`")
+        else:
+            self.close("CANCELLED")
+            self._progress.note(f"cancelled job {self.job_id}")
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold back Ctrl-C, here and in children, so that no job is submitted without its id being known."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,116 @@
+"""Probes of PyTorch."""
+
+import os
+import tempfile
+import time
+from typing import Any, Dict, Iterator, List
+
+import cuda_libraries
+import probe_python
+
+Facts = Dict[str, Any]
+
+
+def framework(options: Facts) -> Iterator[Facts]:
+    yield probe_python.identity()
+    import torch
+
+    # get_arch_list() is empty where there is no GPU, and the string behind it is not.
+    flags = getattr(torch._C, "_cuda_getArchFlags", lambda: None)()
+    yield {
+        "version": str(torch.__version__),
+        "origin": os.path.realpath(os.path.dirname(torch.__file__)),
+        "built_with_cuda": torch.version.cuda is not None,
+        "cuda": torch.version.cuda,
+        "architectures": (flags or "").split(),
+    }
+
+
+def libraries(options: Facts) -> Iterator[Facts]:
+    import torch  # noqa: F401
+
+    # The import opens them all. Older wheels have some linked in, so only those that are open are listed.
+    yield cuda_libraries.report([], already_open=True)
+
+
+def _devices(torch: Any, options: Facts) -> List[str]:
+    if not options["gpu"]:
+        return ["/CPU:0"]
+    return ["/GPU:{}".format(index) for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+
+
+def _native(device: str) -> str:
+    return "cpu" if device == "/CPU:0" else device.replace("/GPU", "cuda")
+
+
+def _place(tensor: Any) -> str:
+    return "device:{}:{}".format("GPU" if tensor.is_cuda else "CPU", tensor.device.index or 0)
+
+
+def compute(options: Facts) -> Iterator[Facts]:
+    import reference
+    import torch
+
+    def convolve(images: Any, kernel: Any) -> Any:
+        return torch.nn.functional.conv2d(images.permute(0, 3, 1, 2), kernel.permute(3, 2, 0, 1)).permute(0, 2, 3, 1)
+
+    def run(name: str, device: str, first: Any, second: Any) -> Any:
+        operands = (torch.from_numpy(array).to(_native(device)) for array in (first, second))
+        value = (torch.matmul if name == "matmul" else convolve)(*operands)
+        return _place(value), value.cpu().numpy()
+
+    yield from reference.compare(_devices(torch, options), run)
+
+
+def all_reduce(options: Facts) -> Iterator[Facts]:
+    import reference
+    import torch
+    from torch.cuda import nccl
+
+    devices = _devices(torch, options)
+    parts, expected = reference.summands(len(devices))
+    tensors = [torch.from_numpy(part).to(_native(devices[index])) for index, part in enumerate(parts)]
+    nccl.all_reduce(tensors)
+    yield {"differences": [reference.relative_error(tensor.cpu().numpy(), expected) for tensor in tensors]}
+
+
+def _model(torch: Any, device: str) -> Any:
+    model = torch.nn.Sequential(
+        torch.nn.Flatten(), torch.nn.Linear(784, 128), torch.nn.ReLU(), torch.nn.Linear(128, 10)
+    )
+    # As Keras does, so that one accuracy floor serves every framework.
+    for layer in (model[1], model[3]):
+        torch.nn.init.xavier_uniform_(layer.weight)
+        torch.nn.init.zeros_(layer.bias)
+    return model.to(device)
+
+
+def training(options: Facts) -> Iterator[Facts]:
+    import fashion_mnist
+    import reference
+    import torch
+
+    device = _native(reference.first(_devices(torch, options)))
+    images, labels = (torch.tensor(array).to(device) for array in fashion_mnist.load(options["data"], "train"))
+    test_images, test_labels = fashion_mnist.load(options["data"], "t10k")
+    tests = torch.tensor(test_images).to(device)
+    model = _model(torch, device)
+    optimizer = torch.optim.Adam(model.parameters())
+    started = time.monotonic()
+    for epoch in range(options["epochs"]):
+        for batch in torch.randperm(len(images)).split(options["batch_size"]):
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(images[batch]), labels[batch].long())
+            loss.backward()
+            optimizer.step()
+        print("epoch {}: loss {:.4f}".format(epoch + 1, loss.item()), flush=True)
+    seconds = time.monotonic() - started
+    scores = model(tests).detach()
+    predictions = scores.cpu().numpy()
+    yield fashion_mnist.score(predictions, test_labels, len(images), options, seconds, _place(scores))
+    with tempfile.TemporaryDirectory(dir=options["scratch"]) as folder:
+        path = os.path.join(folder, "model.pt")
+        torch.save(model.state_dict(), path)
+        again = _model(torch, device)
+        again.load_state_dict(torch.load(path))
+    yield {"reload_difference": reference.relative_error(again(tests).detach().cpu().numpy(), predictions)}

@@ -1,0 +1,125 @@
+"""Describe an environment or image that the user already has, changing nothing in it."""
+
+import contextlib
+import json
+import platform
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+
+from hpcenv import folders
+from hpcenv.cuda.module_names import is_cuda_module
+from hpcenv.errors import InputError
+from hpcenv.provision import distributions, inventory, prefix, pull, runtime
+from hpcenv.provision.workshop import Workshop
+from hpcenv.spec.build import Build, Image, ModuleSetup
+from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Package, framework_among
+from hpcenv.spec.recipe import CudaSource
+from hpcenv.spec.versions import at_least
+
+
+def name_for(path: Path) -> str:
+    """`project` for project/.venv, and `tf` for tf.sif."""
+    stem = path.parent.name if path.name in (".venv", "venv", "env") else re.sub(r"\.(sif|simg)$", "", path.name)
+    return re.sub(r"[^A-Za-z0-9_.+-]", "_", stem).lstrip("_.+-")[:64] or "environment"
+
+
+def _draft(path: Path, build_id: str, modules: ModuleSetup | None) -> Build:
+    return Build(
+        id=build_id,
+        name=build_id.rpartition("-")[0],
+        kind="conda",
+        path=path,
+        created=datetime.now(UTC),
+        recipe=str(path),
+        inputs="",
+        modules=modules,
+        origin="visited",
+    )
+
+
+def of_prefix(folder: Path, build_id: str, modules: ModuleSetup | None = None, *, wants_gpu: bool = False) -> Build:
+    """A conda environment or a venv. Only its metadata is read, so a broken one can be described too."""
+    folder = folders.expand(folder)
+    python = next(
+        (path for name in ("python", "python3") if (path := folder / "bin" / name).is_symlink() or path.exists()), None
+    )
+    is_venv = (folder / "pyvenv.cfg").is_file()
+    if python is None or not (is_venv or (folder / "conda-meta").is_dir()):
+        what = "is not a conda environment or venv with a Python" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {what}", fix="give the folder that holds bin/python; for an image, use --image")
+    if not python.exists():
+        raise InputError(
+            f"{python} links to {python.resolve()}, which is gone",
+            fix="load the module that it came from, or remake it",
+        )
+    packages = _packages(folder, python if is_venv else None)
+    cuda = _cuda_source(packages, modules, wants_gpu=wants_gpu)
+    return _draft(folder, build_id, modules).model_copy(
+        update={
+            "python": str(python),
+            "is_venv": is_venv,
+            "packages": packages,
+            "framework": framework_among(packages),
+            "gpu": cuda is not None,
+            "cuda": cuda,
+            "hooks": prefix.activation_hooks(folder),
+            "architecture": _architecture(python),
+        }
+    )
+
+
+def _packages(folder: Path, venv_python: Path | None) -> tuple[Package, ...]:
+    found: dict[str, Package] = {}
+    places = [folder]
+    if venv_python and re.search(r"system-site-packages *= *true", (folder / "pyvenv.cfg").read_text(errors="replace")):
+        places.insert(0, venv_python.resolve().parents[1])
+    for place in places:
+        for name, distribution in distributions.installed(place).items():
+            if (distribution.read_text("INSTALLER") or "").strip() != "conda":
+                found[name] = Package(name=name, version=distribution.version or "", manager="pip")
+    for path in folder.glob("conda-meta/*-*-*.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            record = json.loads(path.read_bytes())
+            # Where pip has installed over a conda package, pip's is the one that is imported.
+            found.setdefault(record["name"], Package(name=record["name"], version=record["version"], manager="conda"))
+    return tuple(found[name] for name in sorted(found))
+
+
+def _cuda_source(packages: tuple[Package, ...], modules: ModuleSetup | None, *, wants_gpu: bool) -> CudaSource | None:
+    by_name = {package.name: package for package in packages}
+    if not by_name.keys() & FRAMEWORK_PACKAGES.keys() or "tensorflow-cpu" in by_name:
+        return None
+    if any(name.startswith("nvidia-cuda-runtime") for name in by_name):
+        return "pip"
+    if by_name.keys() & {"cudatoolkit", "cuda-version"}:
+        return "conda"
+    # With no CUDA of its own, a GPU build relies on what the shell has loaded.
+    plain = by_name.get("tensorflow")
+    optional = plain and plain.manager == "pip" and at_least(plain.version, "2.1")
+    loaded = modules and any(map(is_cuda_module, modules.load))
+    if (
+        "tensorflow-gpu" in by_name
+        or any("jax-cuda" in name for name in by_name)
+        or (optional and (wants_gpu or loaded))
+    ):
+        return "modules"
+    return "pip" if "torch" in by_name and "+cu" in by_name["torch"].version else None
+
+
+def _architecture(program: Path) -> str | None:
+    with program.open("rb") as stream:
+        head = stream.read(20)
+    machines = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
+    return machines.get(int.from_bytes(head[18:20], "little")) if head.startswith(b"\x7fELF") else None
+
+
+def of_image(file: Path, build_id: str, chosen: str | None, modules: ModuleSetup | None, workshop: Workshop) -> Build:
+    file = folders.expand(file)
+    if not ((file / ".singularity.d").is_dir() or (file.is_file() and pull.is_image(file))):
+        what = "is not an Apptainer or Singularity image" if file.exists() else "does not exist"
+        raise InputError(f"{file} {what}", fix="give a .sif file; for a URI, use `hpcenv pull-container`")
+    image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=runtime.find_runtime(chosen, modules))
+    draft = _draft(file, build_id, modules).model_copy(update={"kind": "container", "image": image})
+    build = inventory.inspected(draft, workshop)
+    return build.model_copy(update={"architecture": platform.machine() if build.python else None})

@@ -1,0 +1,138 @@
+"""Narrow a recipe to builds that its targets can run, and say what was chosen."""
+
+import platform
+from collections.abc import Sequence
+
+from hpcenv.cuda import fit, needs, tables
+from hpcenv.progress import Progress
+from hpcenv.provision.conda import platform_of, this_platform
+from hpcenv.spec.packages import Aim, Framework, Request, spec_name
+from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.target import Target
+from hpcenv.spec.versions import at_least, major, numbers
+
+# The last releases that support cards older than Turing, and older than Maxwell.
+_CAPS = (("7.5", "13", "9.11"), ("5.0", "12", "8.8"))
+# CUDA 12 runs on more drivers and cards than 13 does.
+_USUAL_CUDA = "12.9"
+_USUAL_GLIBC = "2.28"
+
+
+def could_use_gpu(request: Request) -> bool:
+    """Whether conda would choose between a CPU and a GPU build of the framework, by what it finds on the machine."""
+    specs = [
+        spec
+        for spec in request.conda
+        if spec_name(spec).partition("-")[0] in ("pytorch", "tensorflow", "jax", "jaxlib")
+    ]
+    named = any(spec_name(spec) in ("pytorch", "tensorflow", "jax", "jaxlib") for spec in specs)
+    return named and not any("cpu" in spec for spec in specs) and "cpuonly" not in request.conda
+
+
+def adapt(recipe: Recipe, targets: Sequence[Target], progress: Progress) -> Recipe:
+    usable = [target for target in targets if target.vendor in (None, "NVIDIA")]
+    aim = _aim(recipe, usable, progress)
+    if recipe.pins and recipe.pins.platform != aim.platform:
+        progress.note(f"solving afresh, since the pins are for {recipe.pins.platform}, not {aim.platform}")
+        recipe = recipe.model_copy(update={"pins": None})
+    if recipe.pins:
+        return recipe.model_copy(update={"aim": Aim(platform=aim.platform)})
+    if recipe.cuda == "conda":
+        aim = _for_conda_gpu(aim, recipe, usable, progress)
+    recipe, remarks = _best_release(recipe, usable)
+    for remark in remarks:
+        progress.note(remark)
+    return recipe.model_copy(update={"aim": aim})
+
+
+def _aim(recipe: Recipe, targets: Sequence[Target], progress: Progress) -> Aim:
+    known = {platform_of(target.architecture) if target.architecture else None for target in targets}
+    oldest = min(filter(None, (target.glibc for target in targets)), key=numbers, default=None)
+    if len(known) == 1 and (other := known.pop()) not in (None, this_platform()):
+        progress.note(f"solving for {other}, since that is what {targets[0].name} is")
+        return Aim(platform=other, glibc=oldest or _USUAL_GLIBC)
+    if oldest and not at_least(oldest, platform.libc_ver()[1]) and not recipe.pins:
+        progress.note(f"solving for glibc {oldest}, the oldest on the target nodes")
+        return Aim(platform=this_platform(), glibc=oldest)
+    return Aim(platform=this_platform())
+
+
+def _oldest_card(targets: Sequence[Target]) -> Target | None:
+    known = [target for target in targets if target.compute_cap]
+    return min(known, key=lambda target: numbers(target.compute_cap or ""), default=None)
+
+
+def _for_conda_gpu(aim: Aim, recipe: Recipe, targets: Sequence[Target], progress: Progress) -> Aim:
+    """conda offers GPU builds only where it finds a driver, which a login node lacks."""
+    assert recipe.request is not None
+    asked = needs.of_recipe(recipe)
+    driver = min(filter(None, (target.driver for target in targets)), key=numbers, default=None)
+    if asked.cuda:
+        return aim.model_copy(update={"cuda": f"{major(asked.cuda)}.9"})
+    cuda = (driver and tables.newest_cuda(driver)) or _USUAL_CUDA
+    why = f"which driver {driver} runs" if driver else "as the driver is not known (`hpcenv site probe` finds it)"
+    progress.note(f"solving for CUDA up to {cuda}, {why}")
+    card, limits = _oldest_card(targets), [f"cuda-version <{major(cuda) + 1}"]
+    for capability, toolkit, cudnn in _CAPS:
+        if card and not at_least(card.compute_cap or "", capability):
+            limits += [f"cuda-version <{toolkit}", *([] if asked.cudnn else [f"cudnn <{cudnn}"])]
+            progress.note(f"keeping below CUDA {toolkit} and cuDNN {cudnn}, which dropped {card.gpu or card.name}")
+    return aim.model_copy(update={"cuda": cuda, "constraints": tuple(limits)})
+
+
+def _with_pip(recipe: Recipe, *requirements: str) -> Recipe:
+    assert recipe.request is not None
+    request = recipe.request.model_copy(update={"pip": (*recipe.request.pip, *requirements)})
+    return recipe.model_copy(update={"request": request})
+
+
+def _with_cudnn_cap(recipe: Recipe, targets: Sequence[Target]) -> tuple[Recipe, list[str]]:
+    asked, card = needs.of_recipe(recipe), _oldest_card(targets)
+    capability, _, cudnn = _CAPS[0]
+    if recipe.cuda != "pip" or not (asked.stack and asked.stack.cudnn_floats and asked.cudnn and card):
+        return recipe, []
+    assert recipe.request is not None
+    named = any(spec_name(line).startswith("nvidia-cudnn") for line in recipe.request.pip)
+    if named or at_least(card.compute_cap or "", capability):
+        return recipe, []
+    limit = f"nvidia-cudnn-cu{major(asked.stack.cuda)}<{cudnn}"
+    return _with_pip(recipe, limit), [f"added {limit}, since later ones dropped {card.gpu or card.name}"]
+
+
+def _best_release(recipe: Recipe, targets: Sequence[Target]) -> tuple[Recipe, list[str]]:
+    """The newest release of the PyPI framework that the request allows, unless an older one fits more targets."""
+    assert recipe.request is not None
+    gpu, newest = recipe.cuda is not None, _with_cudnn_cap(recipe, targets)
+    wheel = needs.framework_requirement(recipe.request)
+    failures = [
+        check
+        for target in targets
+        for check in fit.checks(needs.of_recipe(newest[0]), target, wants_gpu=gpu)
+        if check.status == "fail"
+    ]
+    if wheel is None or not failures:
+        return newest
+
+    def narrowed(framework: Framework) -> tuple[Recipe, list[str]]:
+        limits = [f"{wheel.name}=={framework.version}.*"]
+        # These wheels were built against NumPy 1, and do not say so.
+        limits += ["numpy<2"] if framework.name == "pytorch" and not at_least(framework.version, "2.3") else []
+        older, remarks = _with_cudnn_cap(
+            _with_pip(recipe, *limits).model_copy(update={"framework": framework}), targets
+        )
+        return older, [f"chose {framework} rather than {recipe.framework}: {failures[0].detail}", *remarks]
+
+    def merit(choice: tuple[Recipe, list[str]]) -> tuple[int, int]:
+        verdicts = [fit.checks(needs.of_recipe(choice[0]), target, wants_gpu=gpu) for target in targets]
+        fitting = [checks for checks in verdicts if all(check.status != "fail" for check in checks)]
+        surely = [checks for checks in fitting if all(c.status == "pass" for c in checks if c.id == "gpu-kernels")]
+        return len(fitting), len(surely)
+
+    older = [one for one in needs.allowed_frameworks(recipe.request)[1:] if recipe.cuda != "pip" or _brings_cuda(one)]
+    best = max(map(narrowed, older), key=merit, default=newest)
+    return best if merit(best)[0] > merit(newest)[0] else newest
+
+
+def _brings_cuda(framework: Framework) -> bool:
+    stack = tables.stack_for(framework)
+    return bool(stack and stack.takes_cudnn)

@@ -1,0 +1,30 @@
+"""Dotted version numbers, such as those of drivers, toolkits and compute capabilities."""
+
+import re
+
+
+def checked_version(text: str) -> str:
+    if not re.fullmatch(r"\d{1,5}(\.\d{1,5}){0,3}", text):
+        raise ValueError(f"{text!r} is not a version such as 535.54 or 7.0")
+    return text
+
+
+def numbers(version: str) -> tuple[int, ...]:
+    """The leading numbers: (2, 11, 0) for 2.11.0+cu130."""
+    found = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def release(version: str) -> str:
+    """The first two numbers: 12.8 for 12.8.90."""
+    return ".".join(map(str, numbers(version)[:2]))
+
+
+def major(version: str) -> int:
+    return numbers(version)[0]
+
+
+def at_least(version: str, floor: str) -> bool:
+    """Only the numbers that both give count, so that 525 is at least 525.60.13."""
+    have, need = numbers(version), numbers(floor)
+    return have[: len(need)] >= need[: len(have)]

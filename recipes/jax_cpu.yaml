@@ -1,0 +1,3 @@
+description: Current JAX for the CPU
+conda: [python=3.12, pip]
+pip: [jax]
