@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-quick lint lab lab-down
+.PHONY: demo test test-slow test-quick lint lab lab-down
 
 # Install hpcenv in .venv, build TensorFlow 2.0 for the CPU and prove that it trains.
 demo: .venv/installed
 	$(BIN)/hpcenv create tf2.0_cpu
 	$(BIN)/hpcenv verify tf2.0_cpu
 
-# Every test. Those in tests/cluster install Slurm and the rest, and start a cluster of their own.
+# The tests. Those in tests/cluster install Slurm and the rest, and start a cluster of their own.
 test: .venv/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest -m 'not slow'
+
+# Every GPU stack and TensorFlow release, installed for real.
+test-slow: .venv/installed-dev
+	$(BIN)/pytest -m slow
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest -m 'not cluster'

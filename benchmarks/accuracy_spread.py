@@ -17,17 +17,19 @@ from hpcenv.verify import data
 _TRAIN = """
 import json, sys
 sys.path.insert(0, sys.argv[1])
-import probe_tensorflow, tensorflow
+probe = __import__("probe_" + sys.argv[4])
 for _ in range(int(sys.argv[3])):
-    print("accuracy", next(probe_tensorflow.training(json.loads(sys.argv[2])))["accuracy"])
-    tensorflow.keras.backend.clear_session()
+    print("accuracy", next(probe.training(json.loads(sys.argv[2])))["accuracy"])
+    if sys.argv[4] == "tensorflow":
+        sys.modules["tensorflow"].keras.backend.clear_session()
 """
 
 
 def main(name: str, runs: str, *flags: str) -> None:
+    framework = hpcenv.info(name).framework or sys.exit(f"{name} has no framework")
     lesson = data.full_set((), Workspace().workshop) if "--full" in flags else data.SUBSET
     options = {"gpu": False, "data": str(lesson.folder), "epochs": lesson.epochs, "batch_size": lesson.batch_size}
-    program = ["python", "-B", "-c", _TRAIN, str(folders.NODE_PROGRAMS), json.dumps(options), runs]
+    program = ["python", "-B", "-c", _TRAIN, str(folders.NODE_PROGRAMS), json.dumps(options), runs, framework.name]
     command = hpcenv.command_line(name, ["env", "NO_GCE_CHECK=true", *program])
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     found = [float(line.split()[1]) for line in output.splitlines() if line.startswith("accuracy ")]

@@ -10,20 +10,21 @@ from hpcenv.provision.conda import this_platform
 
 
 def write_channel(folder, packages):
-    """`packages` maps "name version" to its dependencies and its files."""
+    """`packages` maps "name version", or "name version build number", to its dependencies and its files."""
     index = {}
     for subdir in ("noarch", this_platform()):
         (folder / subdir).mkdir(parents=True, exist_ok=True)
     for title, (depends, files) in packages.items():
-        name, version = title.split()
-        record = {"name": name, "version": version, "build": "0", "build_number": 0, "depends": depends}
+        name, version, *rest = title.split()
+        build, number = rest or ("0", "0")
+        record = {"name": name, "version": version, "build": build, "build_number": int(number), "depends": depends}
         record |= {"subdir": "noarch", "noarch": "generic"}
         paths = [
             {"_path": path, "path_type": "hardlink", "sha256": _sha256(text.encode()), "size_in_bytes": len(text)}
             for path, text in files.items()
         ]
         info = {"info/index.json": record, "info/paths.json": {"paths_version": 1, "paths": paths}}
-        archive = folder / "noarch" / f"{name}-{version}-0.tar.bz2"
+        archive = folder / "noarch" / f"{name}-{version}-{build}.tar.bz2"
         with tarfile.open(archive, "w:bz2") as tar:
             for path, text in (files | {path: json.dumps(value) for path, value in info.items()}).items():
                 member = tarfile.TarInfo(path)

@@ -155,6 +155,8 @@ def gpu_for_wheel(needs: Needs, target: Target) -> Check | None:
         return None
     oldest = needs.stack.oldest if needs.stack else None
     if not needs.sass and oldest:
+        if gpu_for_cuda(needs, target).status != "pass":
+            return None
         if at_least(capability, oldest):
             return Check.passed("gpu-kernels", f"{framework} is documented for {oldest} and later")
         return Check.failed("gpu-kernels", f"{_card(target)} is too old for {framework}", fix="use a newer GPU")

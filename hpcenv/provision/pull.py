@@ -12,7 +12,7 @@ from typing import Any
 
 from hpcenv import process
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.provision import references, registry, space
+from hpcenv.provision import references, space
 from hpcenv.provision.runtime import settings, with_modules
 from hpcenv.provision.workshop import WorkerError, Workshop, without_credentials
 from hpcenv.spec.build import Image, ModuleSetup, Runtime
@@ -38,6 +38,9 @@ class Source:
 
 
 def find_source(uri: str, workshop: Workshop, *, no_https: bool, download_mb: int | None) -> Source:
+    # Imported late, since requests would add a fifth to the time of `hpcenv check`.
+    from hpcenv.provision import registry
+
     allowance = download_mb and download_mb * 10**6
     asked = references.parse(uri, plain_http=no_https)
     if asked is None:

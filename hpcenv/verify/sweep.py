@@ -9,8 +9,9 @@ from xml.etree import ElementTree
 from hpcenv.spec.report import Report
 from hpcenv.spec.results import NodeVerdict
 
-# Healthy nodes differ by far less, even over a training of a few seconds.
 _SLOW = 2.0
+# Seconds. The default training is so short that a hiccup would double it.
+_JITTER = 1.0
 _NODE_CHECKS = ("allocation", "driver", "cuda-init")
 
 
@@ -41,7 +42,7 @@ def compared(verdicts: Sequence[NodeVerdict]) -> list[NodeVerdict]:
         if one.status == "fail" and not marks and any(other.status == "pass" for other in peers):
             marks.append("sick")
         times = [other.train_seconds for other in peers if other.train_seconds]
-        if one.train_seconds and times and one.train_seconds > _SLOW * statistics.median(times):
+        if one.train_seconds and times and one.train_seconds > _SLOW * statistics.median(times) + _JITTER:
             marks.append("slow")
         drivers = Counter(other.driver_version for other in [one, *peers] if other.driver_version).most_common(2)
         if (

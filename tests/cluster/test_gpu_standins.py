@@ -28,9 +28,10 @@ def test_healthy_gpus_pass_every_check_in_order(verify, pretender):
     assert set(statuses(report).values()) == {"pass"}
     assert list(dict.fromkeys(id.partition(":")[0] for id in statuses(report))) == [
         "allocation", "environment", "driver", "cuda-init", "import", "library",
-        "matmul", "convolution", "training", "reload", "gpu-used",
+        "matmul", "convolution", "training", "reload", "gpu-used", "all-reduce",
     ]  # fmt: skip
     assert report["driver_version"] == "418.87.00"
+    assert "across 2 GPUs, by NCCL over P2P/IPC" in check_of(report, "all-reduce")["detail"]
     assert report["gpus_used"] == ["GPU:0", "GPU:1"]
     assert "GPU:0, GPU:1" in check_of(report, "convolution")["detail"]
 

@@ -5,8 +5,11 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from . import cache, layers, oci
+from uv import find_uv_bin
+
+from . import cache, conda, layers, oci
 from .errors import LabError
+from .process import run
 from .registry import Registry
 from .tools import CACHE
 
@@ -37,6 +40,18 @@ def publish(registry: Registry, name: str) -> str:
     if any(layer.startswith("tensorflow") for layer in IMAGES[name]):
         env["NO_GCE_CHECK"] = "true"  # Or TensorFlow may probe a cloud's metadata address.
     return oci.push(address, name, [layer(part) for part in IMAGES[name]], env)
+
+
+def publish_framework(registry: Registry, name: str, packages: list[str], wheels: list[str], scratch: Path) -> str:
+    """Push an image with today's Python and these conda and PyPI packages. Nothing of it is cached."""
+    prefix = scratch / "root" / layers.PREFIX
+    conda.create(prefix, ["python 3.12.*", *packages], runs_at=f"/{layers.PREFIX}")
+    if wheels:
+        site = prefix / "lib/python3.12/site-packages"
+        run(find_uv_bin(), "pip", "install", "--no-cache", "--python", prefix / "bin/python", "--target", site, *wheels)
+    own = oci.pack(scratch / "root", scratch / "layer.tar")
+    env = {"PATH": "/usr/local/bin:/usr/bin", "NO_GCE_CHECK": "true"}
+    return oci.push(registry.address, name, [layer("shell"), own], env)
 
 
 def layer(name: str) -> oci.Layer:

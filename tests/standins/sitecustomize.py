@@ -16,6 +16,7 @@ def pretend():
     os.environ["STANDIN_CUINIT"] = "100"
     import tensorflow as tf
     from tensorflow.python.framework import ops
+    from tensorflow.python.ops import nccl_ops
 
     real_device, real_matmul, real_place = tf.device, tf.matmul, ops.EagerTensor.device
     placed = ["CPU:0" if MODE == "unused" else "GPU:0"]
@@ -36,6 +37,11 @@ def pretend():
     def matmul(left, right):
         return real_matmul(left, right) * (0.5 if MODE == "wrong" and placed[-1] == f"GPU:{count - 1}" else 1)
 
+    def all_sum(tensors):
+        print("node:1:1 [0] NCCL INFO Ring 00 : 0[0] -> 1[1] via P2P/IPC")
+        return [tf.add_n(tensors) for _ in tensors]
+
+    nccl_ops.all_sum = all_sum
     tf.device, tf.matmul, ops.EagerTensor.device = device, matmul, property(place)
     tf.config.experimental.list_physical_devices = lambda kind: list(range(count))
     tf.config.experimental.set_memory_growth = lambda gpu, enable: None
@@ -43,5 +49,5 @@ def pretend():
 
 if MODE:
     with open("/proc/self/cmdline") as arguments:
-        if arguments.read().endswith(("\0compute\0", "\0training\0")):
+        if arguments.read().endswith(("\0compute\0", "\0training\0", "\0all_reduce\0")):
             pretend()

@@ -48,6 +48,12 @@ def library(name, **found):
     return changed("libraries", libraries=HEALTHY["libraries"]["libraries"] | {name: found})
 
 
+def two_gpus(**sums):
+    results = RESULT | {"/GPU:1": {"ran_on": "/device:GPU:1", "difference": 0}}
+    compute = changed("compute", devices=list(results), matmul=results, convolution=results)
+    return compute | {"all_reduce": {"outcome": "ok", "facts": sums}}
+
+
 @pytest.fixture
 def report_on(tmp_path):
     def report(probes=None, *, variables=JOB, gpus=SMI, state="FAILED", requested=1):
@@ -87,6 +93,11 @@ CRASH = {"outcome": "crashed", "status": -11, "facts": {"devices": ["/GPU:0"]}}
         ({}, {"variables": JOB | {"CUDA_VISIBLE_DEVICES": "0,1"}}, "cuda-init", "where 2 should be"),
         ({}, {"variables": {"NODE": "here"}, "requested": 8}, "cuda-init", "no more GPUs than there are"),
         ({"compute": CRASH | {"outcome": "timeout"}}, {}, "matmul", "a GPU newer than this CUDA"),
+        (NO_CUDA | {"nvml": error("no")}, {"variables": JOB | {"OTHER_VENDOR": "AMD"}, "gpus": smi.from_run(127, "")},
+         "driver", "AMD GPUs, which hpcenv does not support"),
+        (library("libcudnn.so.7", path="/opt/x/libcudnn.so.7", version=7301, others=["/env/lib/libcudnn.so.7"]), {},
+         "library:libcudnn.so.7", "take /opt/x off LD_LIBRARY_PATH"),
+        (changed("cuda_init", devices=2) | two_gpus(differences=[0, 0.5]), {"requested": 2}, "all-reduce", "is wrong"),
         ({"framework": {"outcome": "crashed", "status": -4}, **NOTHING_AFTER_IMPORT}, {}, "import", "AVX"),
         (changed("framework", origin="/env-other/tf"), {}, "import", "outside the environment"),
         (changed("framework", version="2.1.0"), {}, "import", "2.0.0 was expected"),
@@ -132,3 +143,10 @@ def test_a_missing_driver_does_not_hide_a_missing_library(report_on):
 def test_what_works_but_is_suspect_is_a_warning(report_on, probes, others, id):
     report = report_on(probes, **others)
     assert [(check.id, check.status) for check in report.checks if check.status != "pass"] == [(id, "warn")]
+
+
+def test_mig_slices_are_named_by_uuid_and_report_their_own_memory(report_on):
+    variables = JOB | {"CUDA_VISIBLE_DEVICES": "MIG-GPU-1a2b/3/0,MIG-9c8d"}
+    report = report_on(changed("cuda_init", memory_mib=4864), variables=variables)
+    assert report.ok
+    assert "4864 MiB" in next(check.detail for check in report.checks if check.id == "cuda-init")

@@ -19,6 +19,7 @@ _LOGS = {
     "convolution": "compute.log",
     "training": "training.log",
     "reload": "training.log",
+    "all-reduce": "all_reduce.log",
 }
 _OF_THE_NODE = ("job", "allocation", "driver")
 
