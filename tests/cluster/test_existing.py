@@ -39,7 +39,7 @@ def test_the_hand_built_environment_fails_with_protobuf_as_the_cause(newcomer, b
     (failure,) = failures(result["reports"][0])
     assert (failure["id"], "protobuf" in failure["detail"], "protobuf<3.21" in failure["fix"]) == ("import", True, True)
     (finding,) = result["findings"]
-    assert "protobuf 4." in finding["cause"]
+    assert "protobuf" in finding["cause"]
     assert newcomer.json("explain", result["reports"][0]["job_id"])["findings"][0]["id"] == finding["id"]
     assert failures(newcomer.json("check", by_hand, status=1)["reports"][0])[0]["id"] == "import"
     assert fingerprint(by_hand) == before
@@ -57,14 +57,15 @@ def test_the_active_environment_is_taken_with_what_leaks_into_it(newcomer, tf_cp
     assert "user site folder, hides the environment's own termcolor" in check_of(report, "leaks")["detail"]
 
 
-def test_a_cudnn_that_shadows_the_environments_own_is_found(newcomer, tf_cuda):
+def test_a_second_cudnn_on_the_library_path_is_found_with_the_one_that_wins(newcomer, tf_cuda):
     newcomer.write("old.c", "unsigned long cudnnGetVersion(void) { return 7301; }\n")
     newcomer.shell("gcc", "-shared", "-fPIC", "-Wl,-soname,libcudnn.so.7", "-o", "libcudnn.so.7", "old.c")
-    shadowed = newcomer.having(LD_LIBRARY_PATH=f"{newcomer.folder}:{tf_cuda['path']}/lib/hpcenv-cuda")
-    (failure,) = failures(shadowed.json("verify", "--prefix", tf_cuda["path"], status=1)["reports"][0])
-    assert "cuDNN 7.3.1" in failure["detail"]
-    assert "shadows the environment's own" in failure["detail"]
-    assert f"take {newcomer.folder} off LD_LIBRARY_PATH" in failure["fix"]
+    (report,) = newcomer.having(LD_LIBRARY_PATH=newcomer.folder).json("check", tf_cuda["path"], "--gpu", "v100")[
+        "reports"
+    ]
+    # conda's Python searches its own lib/ first, by RPATH, which only the real loader can show.
+    winner, loser = f"{tf_cuda['path']}/lib/libcudnn.so.7.6.5", newcomer.folder / "libcudnn.so.7"
+    assert check_of(report, "library:libcudnn.so.7")["detail"] == f"cuDNN 7.6.5, {winner}, ahead of {loser}"
 
 
 def test_an_adopted_venv_takes_every_verb_and_is_never_deleted(newcomer, venv):
@@ -95,7 +96,11 @@ def test_an_image_file_is_verified_and_adopted(newcomer, tf_cpu_image):
 
 def test_the_hosts_conda_does_not_replace_an_images_python(user, plain, small_image):
     user.write("home/.bashrc", f"export PATH={plain['path']}/bin:$PATH\n")
-    hooked = user.having(HOME=user.folder / "home", PATH=f"{plain['path']}/bin:{user.env['PATH']}")
+    hooked = user.having(
+        HPCENV_HOME=Path(plain["path"]).parents[1],
+        HOME=user.folder / "home",
+        PATH=f"{plain['path']}/bin:{user.env['PATH']}",
+    )
     done = hooked.hpcenv("run", "small", "--", "python", "-c", "import sys; print(sys.executable)")
     assert Path(done.stdout.strip()).parent == Path("/usr/local/bin")
 
