@@ -14,6 +14,7 @@ from hpcenv.provision import modules as module_system
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build, ModuleSetup
 from hpcenv.spec.model import checked_name
+from hpcenv.spec.packages import framework_among
 from hpcenv.spec.results import Environment
 
 
@@ -72,6 +73,11 @@ def adopt(
             build = existing.of_image(path, claim.id, profile.containers.runtime, setup, workspace.workshop)
         else:
             build = existing.of_prefix(path, claim.id, setup)
+            if build.framework and not framework_among(build.packages):
+                raise InputError(
+                    f"{path} gets {build.framework} through PYTHONPATH, which an environment with a name shuts out",
+                    fix="use `hpcenv verify --prefix` on it instead, or install the framework in it",
+                )
         build = build.model_copy(update={"origin": "adopted", "recipe": str(path)})
         builds.publish(build, activation=activation_script(build))
     return describe(build, workspace)

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from hpcenv.api import adopting, fitting
-from hpcenv.api.targets import find_targets, targets_for
+from hpcenv.api.targets import find_targets, targets_or
 from hpcenv.api.workspace import SiteChoice, Workspace
 from hpcenv.cuda import fit, needs
 from hpcenv.cuda.needs import Needs
 from hpcenv.progress import Progress
+from hpcenv.provision import existing
 from hpcenv.provision.pull import is_image
 from hpcenv.provision.releases import find_recipe
 from hpcenv.spec.build import Build
@@ -44,7 +45,7 @@ def check(
     if build:
         name, gpu = build.name, gpu or build.gpu
         asked, own = _examined(build, workspace)
-        targets = [target] if target else targets_for(workspace, wishes.resources, gpu=gpu)
+        targets = targets_or(target, workspace, wishes.resources, gpu=gpu)
     else:
         recipe, targets = fitting.settle(find_recipe(subject), workspace, wishes)
         name, asked, gpu = recipe.name, needs.of_recipe(recipe), gpu or recipe.cuda is not None
@@ -75,7 +76,7 @@ def _advised(check: Check, advice: str | None) -> Check:
 
 def _installed(subject: str | Path, workspace: Workspace, *, gpu: bool, as_recipe: bool) -> Build | None:
     if workspace.builds.exists(str(subject)) and not as_recipe:
-        return workspace.usable_build(str(subject))
+        return existing.for_gpu(workspace.usable_build(str(subject)), wanted=gpu)
     path = Path(subject)
     if (path / "bin").is_dir():
         return adopting.visit_prefix(path, gpu=gpu)

@@ -42,7 +42,9 @@ def verify_each_node(
         return staged[-1]
 
     def kind_of(name: str) -> str:
-        return " ".join([nodes[name].kind.gpu or "CPU", *nodes[name].kind.features])
+        kind = nodes[name].kind
+        model = f"{kind.gpus_per_node} GPU in {kind.partition}" if kind.gpu == "any" else kind.gpu or "CPU"
+        return " ".join([model, *kind.features])
 
     verdicts = [
         NodeVerdict(node=name, kind=kind_of(name), status="skip", marks=("down",), detail=f"it is {node.state}")

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpcenv.api.targets import targets_for
+from hpcenv.api.targets import targets_or
 from hpcenv.api.workspace import Workspace
-from hpcenv.cuda import fit
+from hpcenv.cuda import fit, wheels
+from hpcenv.cuda.module_names import is_cuda_module
 from hpcenv.cuda.needs import Needs
 from hpcenv.cuda.targets import flags_for
 from hpcenv.errors import HpcenvError
@@ -35,9 +36,13 @@ class Wishes:
 def settle(recipe: Recipe, workspace: Workspace, wishes: Wishes) -> tuple[Recipe, list[Target]]:
     """The recipe as it will be built, and the targets that it is for. Uses no network."""
     recipe, progress = choices.with_inferences(recipe), workspace.progress
+    if recipe.cuda is None and recipe.request and wheels.uses_cuda_if_given(recipe.request):
+        modules = workspace.site.module_names(*recipe.modules, *wishes.modules)
+        if wishes.gpu or wishes.cuda or any(map(is_cuda_module, modules)):
+            recipe = recipe.model_copy(update={"cuda": "conda"})
     undecided = recipe.cuda is None and recipe.request is not None and targeting.could_use_gpu(recipe.request)
     gpu = wishes.gpu or undecided or recipe.cuda is not None
-    targets = [wishes.target] if wishes.target else targets_for(workspace, wishes.resources, gpu=gpu)
+    targets = targets_or(wishes.target, workspace, wishes.resources, gpu=gpu)
     if undecided and (wishes.gpu or any(target.has_gpu for target in targets)):
         progress.note(f"taking a GPU build of {recipe.framework}, since the target nodes have GPUs; -p can name others")
         recipe = recipe.model_copy(update={"cuda": "conda"})

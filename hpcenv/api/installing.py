@@ -9,15 +9,15 @@ from pathlib import Path
 
 from hpcenv.api.fitting import weigh
 from hpcenv.api.workspace import Workspace
-from hpcenv.cuda import fit, needs
+from hpcenv.cuda import fit, needs, wheels
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
-from hpcenv.provision import choices, conda, inventory, lockfile, modules, prefix, pull, runtime
+from hpcenv.provision import choices, conda, existing, inventory, lockfile, modules, prefix, pull, runtime
 from hpcenv.provision.workshop import Workshop
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build, ModuleSetup
 from hpcenv.spec.model import Model
-from hpcenv.spec.packages import framework_among
+from hpcenv.spec.packages import FRAMEWORK_PACKAGES, framework_among
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.target import Target
@@ -126,14 +126,19 @@ def _populate(order: Order, draft: Build, claim: Claim, workspace: Workspace) ->
     folder, python = claim.folder, claim.folder / "bin" / "python"
     solution = prefix.populate(folder, recipe.request, recipe.pins, recipe.aim, workspace.workshop)
     packages = tuple(sorted((package.summary() for package in solution.packages), key=lambda one: one.name))
-    framework = framework_among(packages) or recipe.framework
-    from_wheel = recipe.cuda in ("conda", "pip") and needs.framework_requirement(recipe.request) is not None
+    meant = [one for one in packages if recipe.framework and FRAMEWORK_PACKAGES.get(one.name) == recipe.framework.name]
+    framework = framework_among(meant or packages) or recipe.framework
+    # A framework that came as a dependency shows only now.
+    cuda = recipe.cuda if recipe.framework else recipe.cuda or existing.cuda_source(packages, None, wants_gpu=False)
+    from_wheel = recipe.cuda in ("conda", "pip") and wheels.framework_requirement(recipe.request) is not None
     # JAX and later TensorFlows find NVIDIA's own wheels of these unaided.
     unaided = not framework or framework.name != "tensorflow" or at_least(framework.version, "2.18")
     build = draft.model_copy(
         update={
             "python": str(python) if python.exists() else None,
             "framework": framework,
+            "gpu": cuda is not None,
+            "cuda": cuda,
             "library_path": prefix.link_cuda_libraries(folder) if from_wheel else None,
             "cuda_data": None if unaided else prefix.cuda_data(folder),
             "architecture": conda.architecture_of(solution.platform),
@@ -149,7 +154,9 @@ def _populate(order: Order, draft: Build, claim: Claim, workspace: Workspace) ->
             exam = proof.examine(build, workspace.workshop)
         proof.require_sound(exam, progress)
         # What was foreseen has been said already.
-        if all(fit.fits(needs.of_recipe(recipe), one, wants_gpu=build.gpu) for one in order.targets):
+        if not recipe.framework or all(
+            fit.fits(needs.of_recipe(recipe), one, wants_gpu=build.gpu) for one in order.targets
+        ):
             weigh(
                 build.name, proof.evidence(exam), order.targets, progress, gpu=build.gpu, refuse=not order.ignore_misfit
             )

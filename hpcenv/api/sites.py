@@ -12,6 +12,7 @@ from hpcenv import folders
 from hpcenv.api.targets import chosen_nodes, find_targets
 from hpcenv.api.workspace import SiteChoice, Workspace
 from hpcenv.cuda.module_names import site_names
+from hpcenv.cuda.targets import alike
 from hpcenv.errors import InputError
 from hpcenv.launch import fleet, slurm
 from hpcenv.launch.nodes import Node
@@ -118,21 +119,18 @@ def probe_site(
 
 def _kinds_to_probe(nodes: list[Node]) -> dict[str, list[Node]]:
     """Nodes with the same features and GPUs, in one partition. The slices of one card need only one job."""
-    by_name: dict[str, list[Node]] = {}
-    for node in nodes:
-        by_name.setdefault(node.name, []).append(node)
-    groups: dict[object, list[Node]] = {}
-    for entries in by_name.values():
-        for node in entries:
-            sliced = [one.kind.gpu for one in entries if one.kind.mig]
-            groups.setdefault((node.kind.features, sliced[0] if node.kind.mig else node.kind.gpu), []).append(node)
-    labelled = {}
-    for members in groups.values():
+    idle = {node.name for node in nodes if node.state.startswith("idle")}
+    first_slice = {node.name: node.kind.gpu for node in reversed(nodes) if node.kind.mig}
+    wanted = [node for node in nodes if not node.kind.mig or node.kind.gpu == first_slice[node.name]]
+    labelled: dict[str, list[Node]] = {}
+    for group in alike((node.name, node.kind) for node in wanted):
         # A partition with an idle node starts the job soonest.
-        first = max(members, key=lambda node: node.state.startswith("idle")).kind
-        features = f" ({','.join(first.features)})" if first.features else ""
-        label = f"{(first.gpu or 'CPU').replace('any', 'GPU')} in {first.partition}{features}"
-        labelled[label] = [node for node in members if node.kind == first]
+        name, kind = max(group, key=lambda member: member[0] in idle)
+        features = f" ({','.join(kind.features)})" if kind.features else ""
+        label = f"{(kind.gpu or 'CPU').replace('any', 'GPU')} in {kind.partition}{features}"
+        members = set(group)
+        chosen = [node for node in wanted if node.kind == kind and (node.name, kind) in members]
+        labelled[f"{label}, such as {name}" if label in labelled else label] = chosen
     return labelled
 
 

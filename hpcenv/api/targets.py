@@ -14,7 +14,7 @@ from hpcenv.launch import nodes, slurm
 from hpcenv.launch.nodes import Node
 from hpcenv.spec.document import plain_message
 from hpcenv.spec.resources import Resources
-from hpcenv.spec.target import NodeKind, Target
+from hpcenv.spec.target import Machine, NodeKind, Target
 
 
 def imagined_target(
@@ -57,6 +57,8 @@ def _suits(kind: NodeKind, resources: Resources) -> bool:
     request = resources.gpu_request()
     if request and (kind.gpu is None or request.model not in (None, kind.gpu)):
         return False
+    if request and not resources.gpus and 0 < kind.gpus_per_node < request.count:
+        return False
     if resources.partition and kind.partition not in resources.partition.split(","):
         return False
     # Of Slurm's constraint language, only `&` and `|` are weighed; any other form rules nothing out.
@@ -72,7 +74,9 @@ def _require_match(kinds: Sequence[NodeKind], resources: Resources) -> None:
             fix = suggest(name, partitions, otherwise=f"use one of: {', '.join(partitions)}")
             raise InputError(f"there is no partition {name!r}", fix=fix)
     if not any(_suits(kind, resources) for kind in kinds):
-        offers = dict.fromkeys(f"gpu:{k.gpu} in {k.partition}".replace(":any", "") for k in kinds if k.gpu)
+        offers = dict.fromkeys(
+            f"gpu:{k.gpu}:{k.gpus_per_node or 1} in {k.partition}".replace(":any", "") for k in kinds if k.gpu
+        )
         fix = f"ask for one of: {', '.join(offers)}" if offers else "this cluster lists no GPUs"
         raise InputError(f"no node has what {resources} asks for", fix=f"{fix}; `hpcenv site show` has their features")
 
@@ -85,7 +89,9 @@ def chosen_nodes(resources: Resources) -> list[Node]:
     _require_match([node.kind for node in every], resources)
     only, without = (slurm.expand_hosts(options.get(key) or "") for key in ("nodelist", "exclude"))
     named = [node for node in every if node.name not in without and (not only or node.name in only)]
-    return [node for node in named if _suits(node.kind, resources)]
+    if not (chosen := [node for node in named if _suits(node.kind, resources)]):
+        raise InputError(f"no node is left by {resources}", fix="check the names against `sinfo -N`")
+    return chosen
 
 
 def find_targets(workspace: Workspace, resources: Resources, *, gpu: bool) -> list[Target]:
@@ -117,3 +123,13 @@ def targets_for(workspace: Workspace, asked: Resources, *, gpu: bool) -> list[Ta
     if asked.gpu_request():
         return found
     return [target for target in found if target.has_gpu == gpu] or found
+
+
+def targets_or(target: Target | None, workspace: Workspace, asked: Resources, *, gpu: bool) -> list[Target]:
+    """As `targets_for`, or else a target that the user describes. One with no card adds to the nodes that are named."""
+    if target is None:
+        return targets_for(workspace, asked, gpu=gpu)
+    if target.gpu or not (asked.partition or asked.gpu_request() or asked.constraint):
+        return [target]
+    given = target.model_dump(include=set(Machine.model_fields), exclude_none=True)
+    return [one.model_copy(update=given) for one in targets_for(workspace, asked, gpu=gpu)]

@@ -15,6 +15,7 @@ from hpcenv.cuda import needs, smi
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
 from hpcenv.progress import Progress
+from hpcenv.provision import existing
 from hpcenv.provision.workshop import on_few_cores
 from hpcenv.spec.build import Build
 from hpcenv.spec.resources import Resources, minutes
@@ -94,7 +95,7 @@ def _named(
     names: Sequence[str], prefix: str | Path | None, image: str | Path | None, workspace: Workspace, *, gpu: bool
 ) -> list[Build]:
     """What was named or, with nothing named, what is active in this shell."""
-    builds = [workspace.usable_build(name) for name in dict.fromkeys(names)]
+    builds = [existing.for_gpu(workspace.usable_build(name), wanted=gpu) for name in dict.fromkeys(names)]
     builds += [adopting.visit_prefix(Path(prefix), gpu=gpu)] if prefix else []
     builds += [adopting.visit_image(Path(image), workspace)] if image else []
     if builds:

@@ -16,8 +16,13 @@ def checks(needs: Needs, target: Target, *, wants_gpu: bool) -> list[Check]:
     if wants_gpu and (refusal := no_gpu_work(needs, target)):
         return [refusal, *filter(None, (rule(needs, target) for rule in rules))]
     if wants_gpu:
-        rules = [cuda, cudnn, driver, gpu_for_cuda, gpu_for_cudnn, gpu_for_wheel, *rules]
-    return list(filter(None, (rule(needs, target) for rule in rules)))
+        rules = [wheel_architecture, cuda, cudnn, driver, gpu_for_cuda, gpu_for_cudnn, gpu_for_wheel, *rules]
+    found = list(filter(None, (rule(needs, target) for rule in rules)))
+    for other in needs.others:
+        assert other.framework is not None
+        theirs = checks(other, target, wants_gpu=wants_gpu)
+        found += [check.model_copy(update={"id": f"{check.id}:{other.framework.name}"}) for check in theirs]
+    return found
 
 
 def fits(needs: Needs, target: Target, *, wants_gpu: bool = True) -> bool:
@@ -41,10 +46,21 @@ def no_gpu_work(needs: Needs, target: Target) -> Check | None:
         return Check.warned(
             "gpu-present", f"{target.name} has no GPU", fix="name GPU nodes with -p, or a card with --gpu"
         )
+    if not needs.gpu and needs.framework is None and needs.architecture is None:
+        return Check.warned(
+            "gpu-build", "no framework is named, so it cannot be judged yet", fix="check it once created"
+        )
     if not needs.gpu:
         detail = f"a GPU is wanted, and this is a CPU build{f' of {needs.framework}' if needs.framework else ''}"
         return Check.failed("gpu-build", detail, fix="use a GPU recipe; `hpcenv recipes` lists them")
     return None
+
+
+def wheel_architecture(needs: Needs, target: Target) -> Check | None:
+    if needs.stack is None or needs.architecture or target.architecture in (None, "x86_64"):
+        return None
+    detail = f"the rest holds for x86-64 wheels; for {target.architecture}, {needs.framework} may have none with CUDA"
+    return Check.warned("wheel-architecture", detail, fix="`hpcenv create` finds out, before it publishes the build")
 
 
 def cuda(needs: Needs, target: Target) -> Check | None:
@@ -55,11 +71,16 @@ def cuda(needs: Needs, target: Target) -> Check | None:
     wanted = f"{needs.framework} needs CUDA {stack.cuda}"
     fix = f"use CUDA {stack.cuda} and cuDNN {stack.cudnn}"
     if needs.lacks_cuda:
-        return Check.failed("cuda", f"{wanted}, and nothing provides it", fix=f"{fix}, from conda or modules")
+        return Check.failed(
+            "cuda", f"{wanted}, and nothing provides it", fix=f"{fix}, from conda, modules or [and-cuda]"
+        )
     if needs.cuda is None:
         return Check.warned("cuda", f"{wanted}, and which it gets is not known", fix=fix)
-    if not stack.accepts_cuda(needs.cuda):
+    if not stack.opens_cuda(needs.cuda):
         return Check.failed("cuda", f"{wanted}, and gets {needs.cuda}", fix=fix)
+    if not stack.accepts_cuda(needs.cuda):
+        detail = f"{needs.framework} was built with CUDA {stack.cuda}, and gets {needs.cuda}, which loads but is older"
+        return Check.warned("cuda", detail, fix=fix)
     return Check.passed("cuda", f"{wanted}, and gets {needs.cuda}")
 
 
@@ -130,7 +151,9 @@ def gpu_for_cuda(needs: Needs, target: Target) -> Check:
         return _no_row("gpu-cuda", "CUDA", version)
     first = major(toolkit.version)
     older = f"use a build for CUDA {first - 1}"
-    return _within("gpu-cuda", f"CUDA {version}", toolkit, target, compiles_ahead=first >= 11, older=older)
+    # Libraries from CUDA 11 on hold PTX, which helps only if the framework does too.
+    ahead = first >= 11 and not (needs.stack and not needs.ptx and needs.stack.framework == "pytorch")
+    return _within("gpu-cuda", f"CUDA {version}", toolkit, target, compiles_ahead=ahead, older=older)
 
 
 def gpu_for_cudnn(needs: Needs, target: Target) -> Check:

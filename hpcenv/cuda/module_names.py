@@ -45,7 +45,7 @@ def module_misfits(stack: Stack, modules: Iterable[str]) -> list[str]:
             misfits.append(f"{name} is cuDNN {cudnn}")
         elif built_for and not _cudnn_serves(stack, built_for):
             misfits.append(f"{name} is built for CUDA {built_for}")
-        elif cuda and not stack.accepts_cuda(cuda):
+        elif cuda and not stack.opens_cuda(cuda):
             misfits.append(f"{name} is CUDA {cuda}")
     return misfits
 
@@ -64,7 +64,7 @@ def site_names(available: Sequence[str]) -> dict[str, str]:
     for name in toolkits:
         names.setdefault(f"cuda/{cuda_release(name)}", name)
     for stack in reversed(stacks_of("tensorflow")):
-        if cuda := [name for name in toolkits if not module_misfits(stack, [name])]:
+        if cuda := [name for name in toolkits if stack.accepts_cuda(cuda_release(name) or "")]:
             names.setdefault(f"cuda/{stack.cuda}", cuda[0])
             cudnn = [name for name in available if cudnn_release(name) and not module_misfits(stack, [name])]
             # One that names this CUDA will not load another beside it.

@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hpcenv.cuda import module_names
-from hpcenv.cuda.tables import Stack, stack_for, stacks_of
+from hpcenv.cuda import module_names, wheels
+from hpcenv.cuda.tables import Stack, stack_for
 from hpcenv.spec.build import Build
-from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Framework, Package, Request, framework_among, spec_name
+from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Framework, Package, Request
 from hpcenv.spec.recipe import CudaSource, Recipe
 from hpcenv.spec.versions import major, numbers, release
 
 _CUDA_RUNTIME = re.compile(r"cudatoolkit|cuda-version|cuda-cudart|pytorch-cuda|nvidia-cuda-runtime(-cu\d+)?")
 _CUDNN = re.compile(r"(lib)?cudnn|nvidia-cudnn-cu\d+")
-_CONDA_GPU = re.compile(rf"{_CUDA_RUNTIME.pattern}|cudnn|cuda-toolkit|(tensorflow|pytorch)-gpu")
 
 
 @dataclass(frozen=True)
@@ -36,72 +35,40 @@ class Needs:
     architecture: str | None = None
     lacks_cuda: bool = False
     """A GPU build of the framework, with nothing to give it CUDA."""
-
-
-def cuda_source_of(request: Request) -> CudaSource | None:
-    """Where a request gets CUDA, or None if nothing in it asks for a GPU."""
-    wheels = {canonicalize_name(one.name): one for one in map(Requirement, request.pip)}
-    # These bring their own, and take no notice of conda's.
-    for name, wheel in wheels.items():
-        if name == "torch" and "+cpu" not in str(wheel.specifier):
-            return "pip"
-        if name in FRAMEWORK_PACKAGES and any("cuda" in extra and "local" not in extra for extra in wheel.extras):
-            return "pip"
-    from_conda = any(_CONDA_GPU.fullmatch(spec_name(spec)) or re.search(r"[=*\s]cuda", spec) for spec in request.conda)
-    return "conda" if from_conda or "tensorflow-gpu" in wheels else None
-
-
-def framework_requirement(request: Request) -> Requirement | None:
-    requirements = map(Requirement, request.pip)
-    return next((one for one in requirements if canonicalize_name(one.name) in FRAMEWORK_PACKAGES), None)
-
-
-def allowed_frameworks(request: Request) -> list[Framework]:
-    """The releases in the tables that the request's PyPI framework could turn out to be, newest first."""
-    wanted = framework_requirement(request)
-    if wanted is None:
-        return []
-    name = FRAMEWORK_PACKAGES[canonicalize_name(wanted.name)]
-    limits = [one.specifier for one in map(Requirement, request.pip) if one.name == wanted.name]
-    versions = dict.fromkeys(version for row in stacks_of(name) for version in row.versions)
-    return [
-        Framework(name=name, version=version)
-        for version in versions
-        if any(all(limit.contains(f"{version}.{patch}") for limit in limits) for patch in range(10))
-    ]
-
-
-def framework_of(request: Request) -> Framework | None:
-    """The framework that a request will most likely get. Its version is empty if that cannot be told."""
-    if named := framework_among(request.named_versions()):
-        return named
-    if allowed := allowed_frameworks(request):
-        return allowed[0]
-    names = (canonicalize_name(spec_name(spec)) for spec in (*request.pip, *request.conda))
-    return next(
-        (Framework(name=FRAMEWORK_PACKAGES[name], version="") for name in names if name in FRAMEWORK_PACKAGES), None
-    )
+    others: tuple["Needs", ...] = ()
+    """Those of any further frameworks in a recipe."""
 
 
 def of_recipe(recipe: Recipe) -> Needs:
     if recipe.request is None:
         return _of_image(recipe.framework, gpu=recipe.cuda is not None, tag=recipe.image or "")
-    request = recipe.request
+    request, framework = recipe.request, recipe.framework
     packages = recipe.pins.packages if recipe.pins else request.named_versions()
-    wheel = framework_requirement(request)
+    wheel = wheels.framework_requirement(request)
     extra = re.search(r"cuda(1\d)", " ".join(wheel.extras)) if wheel else None
     hint = extra[1] if extra else _tagged_cuda(str(wheel.specifier)) if wheel else None
-    needs = _from_parts(recipe.framework, packages, recipe.modules, recipe.cuda, from_pypi=bool(wheel), hint=hint)
-    stack = needs.stack
-    if recipe.cuda == "pip" and stack:
-        caps = [one.specifier for one in map(Requirement, request.pip) if _CUDNN.fullmatch(one.name)]
-        # The newest that every limit allows, which is what the resolver takes.
-        taken = numbers(stack.takes_cudnn or stack.cudnn)
-        offered = (f"{taken[0]}.{minor}" for minor in range(taken[1], -1, -1))
-        cudnn = next((version for version in offered if all(cap.contains(f"{version}.1") for cap in caps)), None)
-        needs = replace(needs, cuda=needs.cuda or stack.cuda, cudnn=needs.cudnn or cudnn)
-    provided = recipe.cuda != "conda" or any(_CONDA_GPU.fullmatch(spec_name(spec)) for spec in request.conda)
-    return replace(needs, lacks_cuda=needs.gpu and bool(wheel) and not provided, glibc=_glibc(needs, packages))
+    needs = _from_parts(framework, packages, recipe.modules, recipe.cuda, from_pypi=bool(wheel), hint=hint)
+    if recipe.cuda == "pip" and (stack := needs.stack):
+        cuda = needs.cuda or stack.takes_cuda or stack.cuda
+        needs = replace(needs, cuda=cuda, cudnn=needs.cudnn or _cudnn_taken(request, stack))
+    elif not wheel and not needs.cuda and (stack := stack_for(framework)) and major(stack.cuda) < 11:
+        # conda's builds of a release this old cannot be for any later CUDA than its wheel.
+        needs = replace(needs, cuda=stack.cuda)
+    provided = recipe.cuda != "conda" or wheels.asks_for_cuda_libraries(request)
+    others = (
+        of_recipe(Recipe(name="", request=alone, framework=wheels.framework_of(alone), cuda="pip"))
+        for alone in wheels.other_gpu_frameworks(request)
+    )
+    lacks_cuda = needs.gpu and bool(wheel) and not provided
+    return replace(needs, lacks_cuda=lacks_cuda, glibc=_glibc(needs, packages), others=tuple(others))
+
+
+def _cudnn_taken(request: Request, stack: Stack) -> str | None:
+    """The newest that every limit allows, which is what the resolver takes."""
+    limits = [one.specifier for one in map(Requirement, request.pip) if _CUDNN.fullmatch(one.name)]
+    first, newest = numbers(stack.takes_cudnn or stack.cudnn)
+    offered = (f"{first}.{minor}" for minor in range(newest, -1, -1))
+    return next((version for version in offered if all(limit.contains(f"{version}.1") for limit in limits)), None)
 
 
 def of_build(build: Build) -> Needs:

@@ -43,6 +43,7 @@ class Stack:
     libraries: list[str]
     source: str
     takes_cudnn: str | None = None
+    takes_cuda: str | None = None
     cudnn_floats: bool = False
     sass: list[str] | None = None
     ptx: str | None = None
@@ -53,11 +54,15 @@ class Stack:
         """cuDNN's own rule: the same major version, and a minor one no older than was built against."""
         return major(version) == major(self.cudnn) and at_least(version, self.cudnn)
 
-    def accepts_cuda(self, version: str) -> bool:
+    def opens_cuda(self, version: str) -> bool:
+        """Whether that CUDA's libraries have the names that the wheel asks for."""
         # Before CUDA 11 each minor version gave its libraries new names, and 11.1 renamed cuSOLVER.
         if not at_least(self.cuda, "11.1"):
             return numbers(version)[:2] == numbers(self.cuda)[: len(numbers(version))]
-        return major(version) == major(self.cuda) and at_least(version, self.cuda)
+        return major(version) == major(self.cuda) and at_least(version, "11.1")
+
+    def accepts_cuda(self, version: str) -> bool:
+        return self.opens_cuda(version) and at_least(version, self.cuda)
 
 
 @functools.cache
@@ -103,6 +108,12 @@ def newest_cuda(driver: str) -> str | None:
 
 def stacks_of(name: str) -> list[Stack]:
     return [Stack(**row) for row in table("stacks")["stack"] if row["framework"] == name]
+
+
+def has_wheel(framework: Framework, python: str) -> bool:
+    rows = [row for row in table("stacks")["python"] if (row["framework"], row["version"]) == (framework.name, python)]
+    version = framework.version
+    return all(at_least(version, row["first"]) and at_least(row.get("last", version), version) for row in rows)
 
 
 def stack_for(framework: Framework | None, cuda: str | None = None) -> Stack | None:

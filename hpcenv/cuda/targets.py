@@ -1,5 +1,6 @@
 """Join what Slurm, the profile and past jobs say of the nodes into targets, and tell users how to ask for one."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,18 +10,34 @@ from hpcenv.spec.target import Machine, NodeKind, Observation, Target
 _ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "aarch64", "arm64": "aarch64", "grace": "aarch64", "gh200": "aarch64"}
 
 
-def join(
-    nodes: Iterable[tuple[str | None, NodeKind]], described: Sequence[NodeKind], seen: Mapping[str, Observation]
-) -> list[Target]:
+Member = tuple[str | None, NodeKind]
+
+
+def alike(nodes: Iterable[Member]) -> list[list[Member]]:
+    """Nodes in groups that Slurm does not tell apart. A node is listed once for each partition and type of GPU."""
+    members = list(nodes)
+    partitions: dict[str | None, set[str]] = {}
+    for name, kind in members:
+        partitions.setdefault(name or kind.partition, set()).add(kind.partition)
+    groups: dict[object, list[Member]] = {}
+    for name, kind in members:
+        # Where GPUs have no type, their number and their partitions may be the only sign of another model.
+        signs = (kind.gpus_per_node, frozenset(partitions[name or kind.partition])) if kind.gpu == "any" else None
+        groups.setdefault((kind.gpu, kind.features, signs), []).append((name, kind))
+    return list(groups.values())
+
+
+def join(nodes: Iterable[Member], described: Sequence[NodeKind], seen: Mapping[str, Observation]) -> list[Target]:
     """One target for each set of nodes that are alike. A node that no job has seen is taken to be like its kind."""
-    kinds: dict[tuple[str | None, tuple[str, ...]], dict[NodeKind, list[str]]] = {}
-    for name, kind in nodes:
-        kinds.setdefault((kind.gpu, kind.features), {}).setdefault(kind, []).extend([name] if name else [])
+    groups = alike(nodes)
+    cards = Counter(name for group in groups for name in {name for name, kind in group if not kind.mig})
+    # A job sees one card, which says nothing of a node's others.
+    unsure = {"gpu": None, "compute_cap": None}
+    seen = {name: one.model_copy(update=unsure) if cards[name] > 1 else one for name, one in seen.items()}
     targets = []
-    for members in kinds.values():
-        names = list(dict.fromkeys(name for group in members.values() for name in group))
-        base = _unobserved(list(members), described)
-        targets += _split_by_observation(base, names, seen)
+    for group in groups:
+        base = _unobserved(list(dict.fromkeys(kind for _, kind in group)), described)
+        targets += _split_by_observation(base, list(dict.fromkeys(name for name, _ in group if name)), seen)
     return targets
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hpcenv.cuda import needs
+from hpcenv.cuda import wheels
 from hpcenv.cuda.module_names import is_cuda_module, is_cudnn_module, module_misfits
 from hpcenv.cuda.tables import Stack, stack_for
 from hpcenv.errors import InputError
@@ -39,8 +39,10 @@ def with_inferences(recipe: Recipe) -> Recipe:
     """The recipe, with the framework and the source of CUDA that its packages imply."""
     if recipe.request is None:
         return recipe
-    framework, cuda = needs.framework_of(recipe.request), needs.cuda_source_of(recipe.request)
-    return recipe.model_copy(update={"framework": recipe.framework or framework, "cuda": recipe.cuda or cuda})
+    request = wheels.with_implied_torch(recipe.request)
+    framework, cuda = wheels.framework_of(request), recipe.cuda or wheels.cuda_source_of(request)
+    # A recipe's own word on its framework matters only where the packages do not show one.
+    return recipe.model_copy(update={"request": request, "framework": framework or recipe.framework, "cuda": cuda})
 
 
 def _is_cuda(spec: str) -> bool:
@@ -67,7 +69,7 @@ def _cuda_source(
         raise InputError(f"the wheels of {recipe.name} bring their own CUDA", fix="leave out --cuda")
     # A framework from conda needs conda's CUDA, whatever modules there are.
     assert recipe.request is not None
-    if chosen or own != "conda" or needs.framework_requirement(recipe.request) is None:
+    if chosen or own != "conda" or wheels.framework_requirement(recipe.request) is None:
         return chosen or own
     if module := next((name for name in modules if is_cuda_module(name) or is_cudnn_module(name)), None):
         progress.note(f"taking CUDA from modules instead of conda, since {module} is among them")

@@ -2,9 +2,12 @@
 
 import contextlib
 import json
+import os
 import platform
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
+from importlib import metadata
 from pathlib import Path
 
 from hpcenv import folders
@@ -54,19 +57,36 @@ def of_prefix(folder: Path, build_id: str, modules: ModuleSetup | None = None, *
             fix="load the module that it came from, or remake it",
         )
     packages = _packages(folder, python if is_venv else None)
-    cuda = _cuda_source(packages, modules, wants_gpu=wants_gpu)
+    cuda = cuda_source(packages, modules, wants_gpu=wants_gpu)
     return _draft(folder, build_id, modules).model_copy(
         update={
             "python": str(python),
             "is_venv": is_venv,
             "packages": packages,
-            "framework": framework_among(packages),
+            "framework": framework_among(packages) or framework_among(_on_python_path()),
             "gpu": cuda is not None,
             "cuda": cuda,
             "hooks": prefix.activation_hooks(folder),
             "architecture": _architecture(python),
         }
     )
+
+
+def for_gpu(build: Build, *, wanted: bool) -> Build:
+    """A wheel that uses CUDA if it finds any is a GPU build whenever a GPU is wanted."""
+    cuda = (
+        cuda_source(build.packages, build.modules, wants_gpu=True)
+        if wanted and not (build.gpu or build.image)
+        else None
+    )
+    return build.model_copy(update={"gpu": True, "cuda": cuda}) if cuda else build
+
+
+def _on_python_path() -> Iterator[Package]:
+    """A venv may lean on a module's framework, which only PYTHONPATH gives it."""
+    for one in metadata.distributions(path=[entry for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]):
+        if "Name" in one.metadata:
+            yield Package(name=one.name, version=one.version or "", manager="pip")
 
 
 def _packages(folder: Path, venv_python: Path | None) -> tuple[Package, ...]:
@@ -86,13 +106,13 @@ def _packages(folder: Path, venv_python: Path | None) -> tuple[Package, ...]:
     return tuple(found[name] for name in sorted(found))
 
 
-def _cuda_source(packages: tuple[Package, ...], modules: ModuleSetup | None, *, wants_gpu: bool) -> CudaSource | None:
+def cuda_source(packages: tuple[Package, ...], modules: ModuleSetup | None, *, wants_gpu: bool) -> CudaSource | None:
     by_name = {package.name: package for package in packages}
     if not by_name.keys() & FRAMEWORK_PACKAGES.keys() or "tensorflow-cpu" in by_name:
         return None
     if any(name.startswith("nvidia-cuda-runtime") for name in by_name):
         return "pip"
-    if by_name.keys() & {"cudatoolkit", "cuda-version"}:
+    if by_name.keys() & {"cudatoolkit", "cuda-cudart"}:
         return "conda"
     # With no CUDA of its own, a GPU build relies on what the shell has loaded.
     plain = by_name.get("tensorflow")

@@ -3,7 +3,7 @@
 import platform
 from collections.abc import Sequence
 
-from hpcenv.cuda import fit, needs, tables
+from hpcenv.cuda import fit, needs, tables, wheels
 from hpcenv.progress import Progress
 from hpcenv.provision.conda import platform_of, this_platform
 from hpcenv.spec.packages import Aim, Framework, Request, spec_name
@@ -103,14 +103,15 @@ def _best_release(recipe: Recipe, targets: Sequence[Target]) -> tuple[Recipe, li
     """The newest release of the PyPI framework that the request allows, unless an older one fits more targets."""
     assert recipe.request is not None
     gpu, newest = recipe.cuda is not None, _with_cudnn_cap(recipe, targets)
-    wheel = needs.framework_requirement(recipe.request)
+    wheel = wheels.framework_requirement(recipe.request)
     failures = [
         check
         for target in targets
         for check in fit.checks(needs.of_recipe(newest[0]), target, wants_gpu=gpu)
         if check.status == "fail"
     ]
-    if wheel is None or not failures:
+    # The tables are of x86-64 wheels, and older ones for ARM may have no CUDA at all.
+    if wheel is None or not failures or any(target.architecture not in (None, "x86_64") for target in targets):
         return newest
 
     def narrowed(framework: Framework) -> tuple[Recipe, list[str]]:
@@ -128,7 +129,7 @@ def _best_release(recipe: Recipe, targets: Sequence[Target]) -> tuple[Recipe, li
         surely = [checks for checks in fitting if all(c.status == "pass" for c in checks if c.id == "gpu-kernels")]
         return len(fitting), len(surely)
 
-    older = [one for one in needs.allowed_frameworks(recipe.request)[1:] if recipe.cuda != "pip" or _brings_cuda(one)]
+    older = [one for one in wheels.allowed_frameworks(recipe.request)[1:] if recipe.cuda != "pip" or _brings_cuda(one)]
     best = max(map(narrowed, older), key=merit, default=newest)
     return best if merit(best)[0] > merit(newest)[0] else newest
 

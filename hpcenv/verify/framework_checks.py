@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hpcenv.spec.build import Build
+from hpcenv.spec.packages import framework_among
 from hpcenv.spec.report import Check
 from hpcenv.spec.versions import release
 from hpcenv.verify.explain import findings_in_text
@@ -37,6 +38,8 @@ def imported(build: Build, probe: Probe, log: Path) -> Check:
     detail = f"{found} on Python {facts['python_version']}, from {facts['origin']}"
     homes = [build.path, *([Path(facts["base_prefix"])] if build.is_venv else [])]
     if "/.local/lib/" in facts["origin"] if build.image else not any(is_within(facts["origin"], one) for one in homes):
+        if build.origin == "visited" and not framework_among(build.packages):
+            return Check.warned("import", f"{detail}, by PYTHONPATH", fix="load the same modules in every job")
         fix = "take that folder off PYTHONPATH and export PYTHONNOUSERSITE=1, or delete the .pth file that names it"
         return Check.failed("import", f"{detail}, which is outside the environment", fix=fix)
     if release(found.version) != release(build.framework.version):

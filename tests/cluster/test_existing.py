@@ -118,3 +118,11 @@ def test_what_is_not_an_environment_is_refused(newcomer, arguments, message):
     newcomer.write("notes.txt", "")
     assert message in newcomer.error(*arguments)["message"]
     assert newcomer.json("list")["environments"] == []
+
+
+def test_a_framework_that_a_module_lends_to_a_venv_is_tested(newcomer, tf_cpu):
+    newcomer.shell(f"{tf_cpu['path']}/bin/python", "-m", "venv", "--without-pip", "thin")
+    lent = newcomer.having(PYTHONPATH=f"{tf_cpu['path']}/lib/python3.7/site-packages")
+    (report,) = lent.json("verify", "--prefix", "thin")["reports"]
+    assert statuses(report)["training"] == "pass"
+    assert "through PYTHONPATH" in lent.error("adopt", "thin", "--prefix", "thin")["message"]

@@ -49,6 +49,17 @@ def recipe(write):
         ("cudatoolkit=11.8 cudnn=8.1;tensorflow==2.12", "v100", "535", "cudnn", ""),
         (";tensorflow-gpu==2.0", "v100", "440", "cuda", "gpu-cudnn"),
         (";tensorflow[and-cuda]==2.21 nvidia-cudnn-cu12>=9.11", "v100", "535", "gpu-cudnn", ""),
+        ("cudatoolkit=10.0 cudnn=7.6;tensorflow==2.0", "v100", "440", "gpu-build", ""),
+        ("cudatoolkit=11.8 cudnn=8.9;tensorflow-cpu==2.13.0", "a100", "535", "gpu-build", ""),
+        ("cuda-version=12.9 cudnn=9.10;jax", "a100", "580", "gpu-build", ""),
+        ("cuda-version=12.9 cudnn=9.10;tensorflow==2.20.0", "a100", "580", "cuda", ""),
+        ("cuda-toolkit cuda-version=12.6 cudnn=9.10;jax[cuda12-local]", "a100", "580", "", "cuda"),
+        ("python=3.8;torch", "b200", "595", "gpu-cuda", "gpu-cudnn gpu-kernels"),
+        ("tensorflow-gpu=2.0;", "a100", "535", "gpu-cuda", "gpu-cudnn gpu-kernels"),
+        (";tensorflow[and-cuda]==2.20.0 torch==2.11.0", "a100", "535", "driver:pytorch", ""),
+        (";tensorflow-cpu==2.20.0 torch==2.11.0", "a100", "535", "driver", ""),
+        (";torchvision lightning", "v100", "535", "", ""),
+        (";transformers", "v100", "535", "", "gpu-build"),
         ("tf2.4_gpu", "a40", "450.80.02", "", ""),
         ("tf2.11_gpu", "h100", "535", "", "gpu-cuda gpu-cudnn gpu-kernels"),
         ("tf2.19_gpu", "b200", "535", "driver", "gpu-cuda gpu-cudnn gpu-kernels"),
@@ -90,6 +101,22 @@ def test_create_chooses_what_the_target_can_run_and_says_so(cli, name, facts, ad
     answer = cli("create", name, "--dry-run", "--json", *(f"--{key}={value}" for key, value in facts.items()))
     assert answer.json["request"]["pip"] == [*hpcenv.plan(name).request.pip, *added]
     assert ("chose " in answer.err or "added " in answer.err) == bool(added)
+
+
+def test_plain_tensorflow_takes_cuda_from_modules(recipe):
+    modules, target = ["cuda/12.3", "cudnn/8.9"], imagined_target(gpu="a100", driver="550")
+    assert hpcenv.check(recipe(";tensorflow==2.16.1"), target=target, modules=modules).ok
+    assert hpcenv.plan(recipe(";tensorflow==2.16.1"), modules=modules).cuda == "modules"
+
+
+def test_the_tables_do_not_vouch_for_arm_wheels():
+    (report,) = hpcenv.check(
+        "pytorch_gpu", target=imagined_target(gpu="gh200", driver="570", architecture="aarch64")
+    ).reports
+    assert [(check.id, check.status) for check in report.checks if check.status in ("warn", "fail")] == [
+        ("wheel-architecture", "warn"),
+        ("driver", "fail"),
+    ]
 
 
 def test_create_refuses_a_misfit_unless_overridden(home):

@@ -68,6 +68,13 @@ def test_the_flags_that_reach_only_the_good_nodes(good, bad, flags):
     assert targets.flags_for([first], [second]) == flags
 
 
+def test_what_one_job_saw_is_not_lent_to_other_cards():
+    rows = [("a", "old", "(null)|gpu:4"), ("b", "old", "(null)|gpu:8"), ("c", "new", "(null)|gpu:4")]
+    rows.append(("d", "mixed", "(null)|gpu:v100:2,gpu:a100:2"))
+    found = joined(*rows, seen=[seen(name, gpu="Tesla V100", compute_cap="7.0") for name in "ad"])
+    assert [one.compute_cap for one in found] == ["7.0", None, None, "7.0", "8.0"]
+
+
 def test_failures_never_replace_what_was_known(home):
     observations = Workspace().observations
     observations.add(seen("n/1", driver="535.2", compute_cap="7.0"))
@@ -83,6 +90,10 @@ def test_a_profile_describes_a_cluster_that_is_elsewhere(home, write):
     result = hpcenv.check("tf2.0_cuda10", site=write("far.yaml", f"nodes: [{nodes}]\n"))
     assert [(report.ok, report.driver_version) for report in result.reports] == [(True, "418.87"), (False, None)]
     assert result.advice == "ask for --gres gpu:v100:1"
+    told = {"target": hpcenv.imagined_target(driver="396.26"), "resources": hpcenv.Resources(partition="gpu")}
+    assert [one.driver_version for one in hpcenv.check("tf2.0_cuda10", site="far.yaml", **told).reports] == [
+        "396.26"
+    ] * 2
 
 
 @needs_samples

@@ -1,0 +1,109 @@
+"""What can be told from a request before it is solved: its framework, and whether that can use a GPU."""
+
+import re
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hpcenv.cuda.tables import has_wheel, stacks_of
+from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Framework, Request, framework_among, spec_name
+from hpcenv.spec.recipe import CudaSource
+from hpcenv.spec.versions import at_least, release
+
+_CUDA_LIBRARIES = re.compile(r"cudatoolkit|cuda-(toolkit|libraries|cudart)|pytorch-cuda")
+_FOR_A_GPU = re.compile(rf"{_CUDA_LIBRARIES.pattern}|cuda-version|cudnn|(tensorflow|pytorch)-gpu")
+_NEED_TORCH = ("torchvision", "torchaudio", "lightning", "pytorch-lightning")
+
+
+def _name(wheel: Requirement) -> str:
+    return canonicalize_name(wheel.name)
+
+
+def _frameworks(request: Request) -> list[Requirement]:
+    return [one for one in map(Requirement, request.pip) if _name(one) in FRAMEWORK_PACKAGES]
+
+
+def _brings_cuda(wheel: Requirement) -> bool:
+    if _name(wheel) == "torch":
+        return "+cpu" not in str(wheel.specifier)
+    return any("cuda" in extra and "local" not in extra for extra in wheel.extras)
+
+
+def _needs_cuda(wheel: Requirement) -> bool:
+    return _name(wheel) == "tensorflow-gpu" or any("cuda" in extra and "local" in extra for extra in wheel.extras)
+
+
+def framework_requirement(request: Request) -> Requirement | None:
+    """Of several, the first that is for a GPU."""
+    return max(_frameworks(request), key=lambda one: _brings_cuda(one) or _needs_cuda(one), default=None)
+
+
+def other_gpu_frameworks(request: Request) -> list[Request]:
+    """The request once more for each further framework that brings its own CUDA, with that one alone."""
+    first = framework_requirement(request)
+    names = dict.fromkeys(
+        _name(one) for one in _frameworks(request) if first and _brings_cuda(one) and _name(one) != _name(first)
+    )
+    return [
+        request.model_copy(update={"pip": tuple(line for line in request.pip if spec_name(line) == name)})
+        for name in names
+    ]
+
+
+def uses_cuda_if_given(request: Request) -> bool:
+    """From 2.1 on, the plain `tensorflow` wheel runs on the CPU, and on a GPU if it finds CUDA."""
+    wheel, framework = framework_requirement(request), framework_of(request)
+    return bool(wheel and framework and _name(wheel) == "tensorflow" and at_least(framework.version, "2.1"))
+
+
+def asks_for_cuda_libraries(request: Request) -> bool:
+    return any(_CUDA_LIBRARIES.fullmatch(spec_name(spec)) for spec in request.conda)
+
+
+def cuda_source_of(request: Request) -> CudaSource | None:
+    """Where a request gets CUDA, or None if nothing in it would use a GPU."""
+    wheel = framework_requirement(request)
+    if wheel and _brings_cuda(wheel):
+        return "pip"
+    if wheel and _needs_cuda(wheel):
+        return "conda"
+    if wheel and not uses_cuda_if_given(request):
+        return None
+    marked = any(_FOR_A_GPU.fullmatch(spec_name(spec)) or re.search(r"[=*\s]cuda", spec) for spec in request.conda)
+    return "conda" if marked else None
+
+
+def with_implied_torch(request: Request) -> Request:
+    """PyTorch named outright, where a package of any version would bring it, so that its release can be chosen."""
+    bringers = [one for one in map(Requirement, request.pip) if _name(one) in _NEED_TORCH]
+    if not bringers or any(one.specifier for one in bringers) or framework_of(request):
+        return request
+    return request.model_copy(update={"pip": (*request.pip, "torch")})
+
+
+def allowed_frameworks(request: Request) -> list[Framework]:
+    """The releases in the tables that the request's PyPI framework could turn out to be, newest first."""
+    wanted = framework_requirement(request)
+    if wanted is None:
+        return []
+    name = FRAMEWORK_PACKAGES[_name(wanted)]
+    limits = [one.specifier for one in _frameworks(request) if _name(one) == _name(wanted)]
+    python = next((release(one.version) for one in request.named_versions() if one.name == "python"), "")
+    versions = dict.fromkeys(version for row in stacks_of(name) for version in row.versions)
+    return [
+        framework
+        for framework in (Framework(name=name, version=version) for version in versions)
+        if has_wheel(framework, python)
+        and any(all(limit.contains(f"{framework.version}.{patch}") for limit in limits) for patch in range(10))
+    ]
+
+
+def framework_of(request: Request) -> Framework | None:
+    """The framework that a request will most likely get. Its version is empty if that cannot be told."""
+    wheel = framework_requirement(request)
+    names = [_name(wheel)] if wheel else [name for name in map(spec_name, request.conda) if name in FRAMEWORK_PACKAGES]
+    if named := framework_among(one for one in request.named_versions() if canonicalize_name(one.name) in names):
+        return named
+    if allowed := allowed_frameworks(request):
+        return allowed[0]
+    return Framework(name=FRAMEWORK_PACKAGES[names[0]], version="") if names else None
