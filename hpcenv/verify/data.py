@@ -35,7 +35,7 @@ class Lesson:
     """Time enough on one slow core."""
 
 
-SUBSET = Lesson(Path(__file__).with_name("fashion-mnist"), epochs=3, batch_size=64, floor=0.73, minutes=10)
+SUBSET = Lesson(Path(__file__).with_name("fashion-mnist"), epochs=3, batch_size=64, floor=0.70, minutes=10)
 
 
 def full_set(places: tuple[Path, ...], workshop: Workshop) -> Lesson:

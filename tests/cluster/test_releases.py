@@ -1,4 +1,4 @@
-"""Today's stacks, and TensorFlow by version, each installed for real. The slow ones download about 30 GB."""
+"""Today's stacks, and TensorFlow by version, each installed for real. The slow ones download tens of gigabytes."""
 
 import shutil
 

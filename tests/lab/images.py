@@ -45,12 +45,12 @@ def publish(registry: Registry, name: str) -> str:
 def publish_framework(registry: Registry, name: str, packages: list[str], wheels: list[str], scratch: Path) -> str:
     """Push an image with today's Python and these conda and PyPI packages. Nothing of it is cached."""
     prefix = scratch / "root" / layers.PREFIX
-    conda.create(prefix, ["python 3.12.*", *packages], runs_at=f"/{layers.PREFIX}")
+    conda.create(prefix, ["python 3.12.*", "libstdcxx", *packages], runs_at=f"/{layers.PREFIX}")
     if wheels:
         site = prefix / "lib/python3.12/site-packages"
         run(find_uv_bin(), "pip", "install", "--no-cache", "--python", prefix / "bin/python", "--target", site, *wheels)
     own = oci.pack(scratch / "root", scratch / "layer.tar")
-    env = {"PATH": "/usr/local/bin:/usr/bin", "NO_GCE_CHECK": "true"}
+    env = {"PATH": "/usr/local/bin:/usr/bin", "LD_LIBRARY_PATH": "/usr/local/lib", "NO_GCE_CHECK": "true"}
     return oci.push(registry.address, name, [layer("shell"), own], env)
 
 
