@@ -9,9 +9,10 @@ _EXPORTS = {
     "api.adopting": ("adopt",),
     "api.catalog": ("info", "list_environments", "list_recipes", "remove"),
     "api.checking": ("check",),
-    "api.creating": ("create", "plan", "pull_container"),
+    "api.creating": ("create", "plan"),
     "api.explaining": ("explain",),
     "api.hardware": ("gpus",),
+    "api.pulling": ("pull_container",),
     "api.sites": ("init_site", "probe_site", "show_site"),
     "api.targets": ("imagined_target",),
     "api.using": ("activate", "command_line", "render_script", "run"),
@@ -47,9 +48,10 @@ if TYPE_CHECKING:
     from hpcenv.api.adopting import adopt
     from hpcenv.api.catalog import info, list_environments, list_recipes, remove
     from hpcenv.api.checking import check
-    from hpcenv.api.creating import create, plan, pull_container
+    from hpcenv.api.creating import create, plan
     from hpcenv.api.explaining import explain
     from hpcenv.api.hardware import gpus
+    from hpcenv.api.pulling import pull_container
     from hpcenv.api.sites import init_site, probe_site, show_site
     from hpcenv.api.targets import imagined_target
     from hpcenv.api.using import activate, command_line, render_script, run

@@ -1,6 +1,5 @@
-"""`create` and `pull-container`."""
+"""`create`, and its dry run."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,20 +10,18 @@ from hpcenv.api import fitting, installing, verifying
 from hpcenv.api.catalog import describe
 from hpcenv.api.fitting import Wishes
 from hpcenv.api.installing import Order
-from hpcenv.api.targets import targets_for
+from hpcenv.api.ordering import has_modules, obtain, refuse_idle_flags
 from hpcenv.api.workspace import SiteChoice, Workspace
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
 from hpcenv.progress import Progress
-from hpcenv.provision import choices, pull, references
-from hpcenv.provision import modules as module_system
+from hpcenv.provision import choices, references
 from hpcenv.provision.conda import this_platform
 from hpcenv.provision.releases import find_recipe
-from hpcenv.spec.build import Build
 from hpcenv.spec.model import checked_name
 from hpcenv.spec.packages import Manager, Package, spec_name
-from hpcenv.spec.recipe import Recipe, load_recipe, recipe_files
+from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment, Plan
 from hpcenv.spec.target import Target
@@ -61,8 +58,8 @@ def create(
     if order.recipe.aim.platform != this_platform():
         order = order.model_copy(update={"finish_with": _finishing_job(order, workspace, resources)})
     if not (as_job or verify or order.finish_with or workspace.site.install_as_job):
-        _refuse_idle_flags(resources, "partition", "gres", "gpus", "gpus-per-node", "constraint")
-    build = _obtain(order, workspace, for_install, as_job=as_job, force=force, anew=solve)
+        refuse_idle_flags(resources, "partition", "gres", "gpus", "gpus-per-node", "constraint")
+    build = obtain(order, workspace, for_install, as_job=as_job, force=force, anew=solve)
     if not verify:
         return describe(build, workspace)
     verification = verifying.verify_environments(
@@ -82,14 +79,6 @@ def _finishing_job(order: Order, workspace: Workspace, asked: Resources) -> Reso
     if target.has_gpu:
         there = there.model_copy(update={"gres": ":".join(filter(None, ["gpu", target.gres_type, "1"]))})
     return workspace.site.apply(asked.over(there).over(Resources(time="20"))).over(job_install.DEFAULTS)
-
-
-def _refuse_idle_flags(resources: Resources, *useful: str) -> None:
-    if idle := [f"--{name}" for name in resources.options() if name not in useful]:
-        raise InputError(
-            f"{' and '.join(idle)} would describe a job, and this command would submit none",
-            fix="add --as-job to install on a compute node, or leave that out",
-        )
 
 
 def plan(
@@ -128,7 +117,7 @@ def plan(
 
 def _planned_modules(recipe: Recipe, workspace: Workspace, *, named_by_user: bool) -> tuple[str, ...]:
     """Full names where they can be had. A plan may be made away from the cluster that its profile describes."""
-    if recipe.modules and not _has_modules(workspace):
+    if recipe.modules and not has_modules(workspace):
         workspace.progress.warn("the modules were not looked up, since there is no module system here")
         return recipe.modules
     try:
@@ -141,69 +130,10 @@ def _planned_modules(recipe: Recipe, workspace: Workspace, *, named_by_user: boo
     return setup.load if setup else ()
 
 
-def _has_modules(workspace: Workspace) -> bool:
-    return workspace.site.modules.on_login_node and module_system.find_system(workspace.site.modules) is not None
-
-
 def _as_asked(spec: str, manager: Manager) -> Package:
     name = spec_name(spec)
     constraint = re.sub(r"^\[.*?\]", "", spec.rpartition("::")[2].strip()[len(name) :]).strip()
     return Package(name=name, version=constraint or "*", manager=manager)
-
-
-def pull_container(
-    source: str | Path,
-    *,
-    name: str | None = None,
-    modules: Sequence[str] = (),
-    no_https: bool = False,
-    force: bool = False,
-    as_job: bool = False,
-    resources: Resources | None = None,
-    site: SiteChoice = None,
-    progress: Progress | None = None,
-) -> Environment:
-    """Pull the image of a recipe, or at a URI, and publish it under a name."""
-    workspace = Workspace(site, progress)
-    recipe, profile = _container_recipe(str(source)), workspace.site
-    assert recipe.image is not None
-    name, uri = checked_name(name or recipe.name), references.checked_uri(recipe.image)
-    resources, workshop = resources or Resources(), workspace.workshop
-    if not (as_job or profile.install_as_job):
-        _refuse_idle_flags(resources)
-    if recipe.registry:
-        if recipe.registry not in profile.mirrors.registries:
-            raise InputError(
-                f"{recipe.name} is in the registry called {recipe.registry!r}, whose address is not in the profile",
-                fix=f"set mirrors.registries.{recipe.registry} to its host or a mirror, or give a full URI",
-            )
-        registries = {"default": profile.mirrors.registries[recipe.registry]}
-        workshop = dataclasses.replace(workshop, mirrors=profile.mirrors.model_copy(update={"registries": registries}))
-    if recipe.cuda:
-        targets = targets_for(workspace, Resources(), gpu=True)
-        fitting.weigh(name, needs.of_recipe(recipe), targets, workspace.progress, gpu=True, refuse=False)
-    names = profile.module_names(*profile.modules.always, *profile.containers.modules, *recipe.modules, *modules)
-    order = Order(
-        name=name,
-        recipe=recipe.model_copy(update={"image": uri, "modules": names}),
-        source=pull.find_source(uri, workshop, no_https=no_https, download_mb=recipe.download_mb),
-    )
-    return describe(_obtain(order, workspace, resources, as_job=as_job, force=force), workspace)
-
-
-def _container_recipe(source: str) -> Recipe:
-    if references.is_uri(source):
-        return Recipe(name=references.default_name(references.checked_uri(source)), image=source)
-    if (
-        source not in recipe_files()
-        and not Path(source).exists()
-        and re.fullmatch(r"\w[\w./-]*:[\w.-]+|\w[\w-]*/[\w-]+", source)
-    ):
-        raise InputError(f"{source!r} is neither a recipe nor a URI", fix=f"for an image, write docker://{source}")
-    recipe = load_recipe(source)
-    if not recipe.image:
-        raise InputError(f"{source} lists packages, not an image", fix=f"use `hpcenv create {source}`")
-    return recipe
 
 
 def _conda_order(
@@ -217,20 +147,3 @@ def _conda_order(
     gpu = wishes.gpu or settled.cuda is not None
     fitting.weigh(name, needs.of_recipe(settled), targets, workspace.progress, gpu=gpu, refuse=not ignore_misfit)
     return Order(name=name, recipe=settled, targets=tuple(targets), ignore_misfit=ignore_misfit)
-
-
-def _obtain(
-    order: Order, workspace: Workspace, resources: Resources, *, as_job: bool, force: bool, anew: bool = False
-) -> Build:
-    # hpcenv's own Python does not run on a node of another architecture.
-    in_job = not order.finish_with and job_install.is_needed(order, workspace, asked=as_job)
-    if build := installing.reusable(order, workspace, force=force, anew=anew, try_here=not in_job):
-        return build
-    if not in_job:
-        if slurm.on_login_node():
-            workspace.progress.note(f"this is a login node, so keeping to {workspace.workshop.threads} cores")
-        return installing.install(order, workspace)
-    if _has_modules(workspace):
-        # A wrong module should not cost a wait in the queue.
-        installing.resolve_modules(order.recipe, Workspace(workspace.site))
-    return job_install.install(order, workspace, resources)
