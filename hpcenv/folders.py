@@ -1,6 +1,7 @@
 """Where hpcenv looks for things. Standard library only, since `hpcenv run` must start quickly."""
 
 import os
+import sys
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
@@ -12,6 +13,17 @@ NODE_PROGRAMS = _PACKAGE / "node"
 def expand(path: str | Path) -> Path:
     """An absolute path, with `~` and `$VARIABLES` filled in."""
     return Path(os.path.abspath(os.path.expanduser(os.path.expandvars(path))))
+
+
+def foreign_python_path() -> list[str]:
+    """The entries of PYTHONPATH, unless hpcenv itself is found by one. A module's are for some other Python."""
+    entries = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
+    return [] if os.path.abspath(_PACKAGE.parent) in entries else entries
+
+
+def own_module(name: str) -> list[str]:
+    """The command that runs one of hpcenv's modules, with nothing foreign on its path."""
+    return [sys.executable, "-P", *(["-E"] if foreign_python_path() else []), "-m", name]
 
 
 def _xdg(variable: str, default: str) -> Path:

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-from hpcenv import process
+from hpcenv import folders, process
 from hpcenv.api.installing import Order
 from hpcenv.api.workspace import Workspace
 from hpcenv.errors import HpcenvError, InputError
@@ -50,7 +50,7 @@ def install(order: Order, workspace: Workspace, asked: Resources) -> Build:
     errand, events = folder.path / "errand.json", _Events(folder.path / "events.jsonl", workspace)
     # Given outright, since the job may start with none of this shell's variables.
     places = (f"HPCENV_HOME={workspace.layout.home}", f"HPCENV_CACHE={workspace.workshop.cache}")
-    command = ("env", *places, sys.executable, "-P", "-m", "hpcenv.api.installer", str(folder.path))
+    command = ("env", *places, *folders.own_module("hpcenv.api.installer"), str(folder.path))
     try:
         files.save(errand, Errand(order=order, site=site))
         job = Job(steps=(Step(command=command),), resources=resources, folder=folder)

@@ -11,6 +11,9 @@ from hpcenv.store.layout import Layout
 
 
 def main() -> int:
+    # Their packages would shadow hpcenv's own dependencies. The variable stays, for `verify --prefix` to judge.
+    foreign = folders.foreign_python_path()
+    sys.path[:] = [entry for entry in sys.path if entry not in foreign or entry.startswith(sys.prefix + "/")]
     arguments = sys.argv[1:]
     match arguments:
         case ["run", name, first, *rest] if not name.startswith("-") and not first.startswith("-"):

@@ -6,14 +6,13 @@ import os
 import random
 import re
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hpcenv import process
+from hpcenv import folders, process
 from hpcenv.errors import HpcenvError
 from hpcenv.progress import Progress
 from hpcenv.spec.site import Mirrors
@@ -85,7 +84,7 @@ class Workshop:
         def relay(output: str) -> None:
             watch(_last_message(output, "progress") or {})
 
-        command = [sys.executable, "-P", "-m", module]
+        command = folders.own_module(module)
         done = self.run(command, variables=variables, stdin=json.dumps(request, default=str), watch=relay)
         answer = _last_message(done.stdout, "answer")
         if answer is None:

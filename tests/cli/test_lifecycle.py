@@ -138,3 +138,10 @@ def test_a_build_whose_job_died_on_another_host_can_be_removed(cli, home, write,
     monkeypatch.setattr("hpcenv.launch.slurm.is_active", lambda job_id: False)
     assert cli("remove", "tool").status == 0
     assert not claim.folder.exists()
+
+
+def test_a_modules_pythonpath_does_not_break_hpcenv_itself(write, monkeypatch):
+    for name in ("pydantic", "rattler"):
+        folder = write(f"module/{name}.py", "raise SystemExit('for another Python')").parent
+    monkeypatch.setenv("PYTHONPATH", str(folder))
+    assert "tool is ready" in program("create", "tool.yml").stdout

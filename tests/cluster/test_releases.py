@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from hpcenv import folders
 from tests.cluster.user import failures, statuses
 from tests.lab import images
 
@@ -80,3 +81,16 @@ def test_todays_frameworks_train_in_their_containers(spendthrift, registry, reci
     user.hpcenv("pull-container", recipe)
     (report,) = user.json("verify", recipe)["reports"]
     assert statuses(report)["training"] == "pass"
+
+
+def test_the_all_reduce_probe_of_jax_sums_across_devices(newcomer):
+    program = f"""if True:
+        import sys
+        sys.path.insert(0, {str(folders.NODE_PROGRAMS)!r})
+        import probe_jax
+        probe_jax._devices = lambda jax, options: dict(enumerate(jax.devices()))
+        print([difference < 1e-6 for difference in next(probe_jax.all_reduce({{}}))["differences"]])
+    """
+    newcomer.hpcenv("create", "jax_cpu")
+    two_cpus = newcomer.having(XLA_FLAGS="--xla_force_host_platform_device_count=2")
+    assert two_cpus.hpcenv("run", "jax_cpu", "--", "python", "-B", "-c", program).stdout == "[True, True]\n"
