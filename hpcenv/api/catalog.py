@@ -31,8 +31,10 @@ def _verdict(build: Build, workspace: Workspace) -> Verdict | None:
 
 def _changed_since(build: Build, moment: datetime) -> bool:
     """An adopted environment is the user's to change, and an install touches these."""
+    if build.origin != "adopted":
+        return False
     places = [build.path] if build.image else [*build.path.glob("lib/python*/site-packages"), build.path / "conda-meta"]
-    return build.origin == "adopted" and any(one.stat().st_mtime > moment.timestamp() for one in places if one.exists())
+    return any(one.stat().st_mtime > moment.timestamp() for one in places if one.exists())
 
 
 def _later_driver(report: Report, workspace: Workspace) -> str | None:
@@ -40,7 +42,9 @@ def _later_driver(report: Report, workspace: Workspace) -> str | None:
     own = workspace.observations.history(report.node or "").known()
     if own and own.driver != report.driver_version:
         return own.driver
-    alike = [one for one in workspace.observations.known().values() if own and own.gpu and one.gpu == own.gpu]
+    if not (own and own.gpu):
+        return None
+    alike = [one for one in workspace.observations.known().values() if one.gpu == own.gpu]
     # The nodes of one `verify --each-node` may differ without anything having changed.
     later = [one for one in alike if one.created > report.created and one.source == "probe"]
     return max(later, key=lambda one: one.created).driver if later else None

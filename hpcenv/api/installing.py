@@ -23,7 +23,6 @@ from hpcenv.spec.resources import Resources
 from hpcenv.spec.target import Target
 from hpcenv.spec.versions import at_least
 from hpcenv.store import files
-from hpcenv.store.builds import Claim
 from hpcenv.verify import proof
 
 
@@ -106,7 +105,7 @@ def install(order: Order, workspace: Workspace) -> Build:
             modules=setup,
             variables=order.recipe.variables,
         )
-        build = _pull(order.source, draft, workspace) if order.source else _populate(order, draft, claim, workspace)
+        build = _pull(order.source, draft, workspace) if order.source else _populate(order, draft, workspace)
         builds.publish(build, activation=activation_script(build))
     return build
 
@@ -119,11 +118,11 @@ def _refuse_odd_path(root: Path, *, container: bool) -> None:
         )
 
 
-def _populate(order: Order, draft: Build, claim: Claim, workspace: Workspace) -> Build:
+def _populate(order: Order, draft: Build, workspace: Workspace) -> Build:
     recipe, progress = order.recipe, workspace.progress
     assert recipe.request is not None
     assert recipe.aim is not None
-    folder, python = claim.folder, claim.folder / "bin" / "python"
+    folder, python = draft.path, draft.path / "bin" / "python"
     solution = prefix.populate(folder, recipe.request, recipe.pins, recipe.aim, workspace.workshop)
     packages = tuple(sorted((package.summary() for package in solution.packages), key=lambda one: one.name))
     meant = [one for one in packages if recipe.framework and FRAMEWORK_PACKAGES.get(one.name) == recipe.framework.name]
@@ -154,9 +153,8 @@ def _populate(order: Order, draft: Build, claim: Claim, workspace: Workspace) ->
             exam = proof.examine(build, workspace.workshop)
         proof.require_sound(exam, progress)
         # What was foreseen has been said already.
-        if not recipe.framework or all(
-            fit.fits(needs.of_recipe(recipe), one, wants_gpu=build.gpu) for one in order.targets
-        ):
+        foreseen = needs.of_recipe(recipe)
+        if not recipe.framework or all(fit.fits(foreseen, one, wants_gpu=build.gpu) for one in order.targets):
             weigh(
                 build.name, proof.evidence(exam), order.targets, progress, gpu=build.gpu, refuse=not order.ignore_misfit
             )
