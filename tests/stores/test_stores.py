@@ -1,5 +1,6 @@
 """Every store that a release has written opens whole, and one from a later release is refused."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import hpcenv
+from tests.serving import serving
 
 
 @pytest.fixture(params=sorted(path.name for path in Path(__file__).parent.glob("[0-9]*")))
@@ -36,6 +38,33 @@ def test_it_opens_whole(stored, cli):
     hpcenv.import_environment("tool.tar", name="again")
     assert greeting("again") == b"two\ngood\n"
     assert len(hpcenv.info("tool").builds) == 2
+
+
+def correct_recorded_sizes(home):
+    """Filling in @ROOT@ changes the size of some files, which hpcenv would take for damage."""
+    for record in home.glob("records/*/files.json"):
+        head, body = record.read_text().splitlines()
+        folders = json.loads(body)
+        for folder, rows in folders.items():
+            for row in rows:
+                path = home / "builds" / record.parent.name / folder / row[0]
+                if str(home.parent) in path.read_text():
+                    row[1] = path.stat().st_size
+        record.write_text(f"{head}\n{json.dumps(folders)}")
+
+
+def test_create_reuses_the_stored_build(stored, cli, home, write, tmp_path):
+    correct_recorded_sizes(home)
+    pointer = (home / "environments/tool.json").read_text()
+    files = {path: path.stat().st_mtime_ns for path in home.glob("builds/**/*")}
+    # The mirror is empty, so an install would fail.
+    with serving(tmp_path / "empty") as url:
+        write("site.yaml", f"mirrors: {{conda: '{url}'}}\nvariables: {{PLACE: here}}\n")
+        answer = cli("create", "tool.yaml")
+        assert answer.status == 0, answer.err
+        assert (home / "environments/tool.json").read_text() == pointer
+        assert {path: path.stat().st_mtime_ns for path in home.glob("builds/**/*")} == files
+        assert cli("create", "tool.yaml", "--force").status != 0
 
 
 @pytest.mark.parametrize("command", ["list", "jobs", "clean", "remove tool", "create tool.yaml", "bench list"])
