@@ -10,8 +10,8 @@ import sys
 
 import hpcenv
 from hpcenv import folders
-from hpcenv.api.workspace import Workspace
 from hpcenv.verify import data
+from hpcenv.workspace import Workspace
 
 # verify's own probe, run many times in one process to save the imports. Nothing is seeded.
 _TRAIN = """
@@ -27,15 +27,17 @@ for _ in range(int(sys.argv[3])):
 
 def main(name: str, runs: str, *flags: str) -> None:
     framework = hpcenv.info(name).framework or sys.exit(f"{name} has no framework")
-    lesson = data.full_set((), Workspace().workshop) if "--full" in flags else data.SUBSET
-    options = {"gpu": False, "data": str(lesson.folder), "epochs": lesson.epochs, "batch_size": lesson.batch_size}
+    training = data.full_set((), Workspace().context) if "--full" in flags else data.SUBSET
+    options = {"gpu": False, "data": str(training.folder), "epochs": training.epochs, "batch_size": training.batch_size}
     program = ["python", "-B", "-c", _TRAIN, str(folders.NODE_PROGRAMS), json.dumps(options), runs, framework.name]
     command = hpcenv.command_line(name, ["env", "NO_GCE_CHECK=true", *program])
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     found = [float(line.split()[1]) for line in output.splitlines() if line.startswith("accuracy ")]
     mean, deviation = statistics.mean(found), statistics.stdev(found)
     print(f"{len(found)} runs: mean {mean:.4f}, standard deviation {deviation:.4f}, {min(found)} to {max(found)}")
-    print(f"the floor, {lesson.floor}, is {(mean - lesson.floor) / deviation:.1f} standard deviations below the mean")
+    print(
+        f"the floor, {training.floor}, is {(mean - training.floor) / deviation:.1f} standard deviations below the mean"
+    )
 
 
 if __name__ == "__main__":

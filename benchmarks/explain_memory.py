@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 FAILURE = "OSError: [Errno 122] Disk quota exceeded"
-READER = "import sys; from hpcenv.api.explaining import explain; print(explain(sys.argv[1]).findings[0].id)"
+READER = "import sys; from hpcenv.api.explain import explain; print(explain(sys.argv[1]).findings[0].id)"
 MEGABYTE = 10**6
 
 

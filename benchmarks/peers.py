@@ -17,8 +17,8 @@ from pathlib import Path
 import yaml
 
 from benchmarks.timing import HPCENV, UNCAPPED, Cost, measure, plain_environment
+from hpcenv.files import delete_tree
 from hpcenv.spec.recipe import load_recipe
-from hpcenv.store.builds import delete_tree
 
 _IMPORT = "-c 'import tensorflow'"
 _PIP = "$OUT/bin/python -m pip install --quiet"

@@ -6,33 +6,34 @@ __version__ = "0.1.0"
 
 # Each name is imported on first use, and `typing` not at all, since `hpcenv run` must start quickly.
 _EXPORTS = {
-    "api.adopting": ("adopt",),
-    "api.bench_history": ("benchmarks_as_csv", "compare_benchmarks", "list_benchmarks", "report_benchmarks"),
-    "api.bench_pooling": ("export_benchmarks", "import_benchmarks"),
-    "api.benchmarking": ("run_benchmark",),
-    "api.catalog": ("info", "list_environments", "list_recipes"),
-    "api.checking": ("check",),
-    "api.classifying": ("classify",),
-    "api.containers": ("build_container",),
-    "api.creating": ("create", "plan"),
-    "api.deleting": ("clean", "remove"),
-    "api.explaining": ("explain",),
-    "api.followers": ("register_kernel", "write_module"),
-    "api.following": ("logs", "wait"),
-    "api.hardware": ("gpus",),
-    "api.monitoring": ("cancel", "job_status", "list_jobs"),
-    "api.pulling": ("pull_container",),
-    "api.serving": ("serve",),
-    "api.sessions": ("attach", "shell"),
-    "api.sites": ("init_site", "probe_site", "show_site"),
-    "api.submitting": ("submit",),
-    "api.submitting_files": ("submit_file",),
-    "api.targets": ("imagined_target",),
-    "api.transferring": ("export_environment", "import_environment"),
-    "api.updating": ("add", "lock", "repair", "rollback"),
-    "api.using": ("activate", "command_line", "render_script", "run"),
-    "api.verifying": ("verify_environments",),
+    "api.bench": ("run_benchmark",),
+    "api.bench_results": (
+        "benchmarks_as_csv",
+        "compare_benchmarks",
+        "export_benchmarks",
+        "import_benchmarks",
+        "list_benchmarks",
+        "report_benchmarks",
+    ),
+    "api.check": ("check",),
+    "api.classify": ("classify",),
+    "api.containers": ("build_container", "pull_container"),
+    "api.create": ("create", "plan"),
+    "api.environments": ("adopt", "info", "list_environments", "list_recipes"),
+    "api.explain": ("explain",),
+    "api.export": ("export_environment", "import_environment"),
+    "api.gpus": ("gpus",),
+    "api.interactive": ("attach", "serve", "shell"),
+    "api.job_files": ("submit_file",),
+    "api.jobs": ("cancel", "job_status", "list_jobs", "logs", "wait"),
+    "api.remove": ("clean", "remove"),
+    "api.run": ("activate", "command_line", "register_kernel", "render_script", "run", "write_module"),
+    "api.site": ("init_site", "probe_site", "show_site"),
+    "api.submit": ("submit",),
+    "api.update": ("add", "lock", "repair", "rollback"),
+    "api.verify": ("verify_environments",),
     "errors": ("HpcenvError", "InputError", "ProcessError"),
+    "planner.targets": ("imagined_target",),
     "progress": ("Progress", "Task"),
     "spec.bench": ("BenchListing", "BenchPage", "BenchResult", "BenchRun", "Classification", "Comparison", "Pooled"),
     "spec.finding": ("Explanation", "Finding"),
@@ -73,33 +74,34 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from hpcenv.api.adopting import adopt
-    from hpcenv.api.bench_history import benchmarks_as_csv, compare_benchmarks, list_benchmarks, report_benchmarks
-    from hpcenv.api.bench_pooling import export_benchmarks, import_benchmarks
-    from hpcenv.api.benchmarking import run_benchmark
-    from hpcenv.api.catalog import info, list_environments, list_recipes
-    from hpcenv.api.checking import check
-    from hpcenv.api.classifying import classify
-    from hpcenv.api.containers import build_container
-    from hpcenv.api.creating import create, plan
-    from hpcenv.api.deleting import clean, remove
-    from hpcenv.api.explaining import explain
-    from hpcenv.api.followers import register_kernel, write_module
-    from hpcenv.api.following import logs, wait
-    from hpcenv.api.hardware import gpus
-    from hpcenv.api.monitoring import cancel, job_status, list_jobs
-    from hpcenv.api.pulling import pull_container
-    from hpcenv.api.serving import serve
-    from hpcenv.api.sessions import attach, shell
-    from hpcenv.api.sites import init_site, probe_site, show_site
-    from hpcenv.api.submitting import submit
-    from hpcenv.api.submitting_files import submit_file
-    from hpcenv.api.targets import imagined_target
-    from hpcenv.api.transferring import export_environment, import_environment
-    from hpcenv.api.updating import add, lock, repair, rollback
-    from hpcenv.api.using import activate, command_line, render_script, run
-    from hpcenv.api.verifying import verify_environments
+    from hpcenv.api.bench import run_benchmark
+    from hpcenv.api.bench_results import (
+        benchmarks_as_csv,
+        compare_benchmarks,
+        export_benchmarks,
+        import_benchmarks,
+        list_benchmarks,
+        report_benchmarks,
+    )
+    from hpcenv.api.check import check
+    from hpcenv.api.classify import classify
+    from hpcenv.api.containers import build_container, pull_container
+    from hpcenv.api.create import create, plan
+    from hpcenv.api.environments import adopt, info, list_environments, list_recipes
+    from hpcenv.api.explain import explain
+    from hpcenv.api.export import export_environment, import_environment
+    from hpcenv.api.gpus import gpus
+    from hpcenv.api.interactive import attach, serve, shell
+    from hpcenv.api.job_files import submit_file
+    from hpcenv.api.jobs import cancel, job_status, list_jobs, logs, wait
+    from hpcenv.api.remove import clean, remove
+    from hpcenv.api.run import activate, command_line, register_kernel, render_script, run, write_module
+    from hpcenv.api.site import init_site, probe_site, show_site
+    from hpcenv.api.submit import submit
+    from hpcenv.api.update import add, lock, repair, rollback
+    from hpcenv.api.verify import verify_environments
     from hpcenv.errors import HpcenvError, InputError, ProcessError
+    from hpcenv.planner.targets import imagined_target
     from hpcenv.progress import Progress, Task
     from hpcenv.spec.bench import BenchListing, BenchPage, BenchResult, BenchRun, Classification, Comparison, Pooled
     from hpcenv.spec.finding import Explanation, Finding

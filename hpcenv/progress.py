@@ -1,7 +1,9 @@
 """How long operations tell their caller what is happening."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+Confirm = Callable[[str], None]
 
 
 class Task:

@@ -6,7 +6,7 @@ import json
 import tarfile
 import zipfile
 
-from hpcenv.provision.conda import this_platform
+from hpcenv.provision.conda.platforms import this_platform
 
 
 def write_channel(folder, packages):

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 from hpcenv import folders
-from hpcenv.provision.populating import populate
-from hpcenv.provision.workshop import Workshop
-from hpcenv.spec.packages import Aim
+from hpcenv.provision.context import InstallContext
+from hpcenv.provision.prefix.populate import populate
+from hpcenv.spec.packages import SolveTarget
 from hpcenv.spec.recipe import load_recipe
 
 # CentOS 7's, the oldest that clusters still run.
@@ -16,11 +16,11 @@ GLIBC = "2.17"
 
 
 def pin(folder: Path) -> None:
-    aim = Aim(platform="linux-64", glibc=GLIBC)
+    aim = SolveTarget(platform="linux-64", glibc=GLIBC)
     recipe = load_recipe(folder / "environment.yml").model_copy(update={"pins": None, "aim": aim})
-    workshop = Workshop(cache=folders.cache(None), tmp=Path(tempfile.gettempdir()))
-    with workshop.scratch() as prefix:
-        solution = populate(prefix, recipe, workshop)
+    context = InstallContext(cache=folders.cache(None), tmp=Path(tempfile.gettempdir()))
+    with context.scratch() as prefix:
+        solution = populate(prefix, recipe, context)
     head = solution.model_dump_json(
         include={"format": True, "platform": True, "request": {"channels", "conda", "pip"}}
     ).removesuffix("}")

@@ -1,1 +1,1 @@
-"""Workflows that span packages."""
+"""The Python function behind each command."""

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hpcenv import process
-from hpcenv.api.as_job import Errand
-from hpcenv.api.installing import install
-from hpcenv.api.workspace import Workspace
+from hpcenv.builder.job import InstallRequest
+from hpcenv.builder.publish import install_here
 from hpcenv.errors import HpcenvError, from_os_error
 from hpcenv.progress import Progress, Task
 from hpcenv.store import files
+from hpcenv.workspace import Workspace
 
 
 class _Journal(Progress):
@@ -40,8 +40,8 @@ def main(folder: Path) -> int:
     journal = _Journal(folder / "events.jsonl")
     process.interrupt_on_termination()
     try:
-        errand = files.load(folder / "errand.json", Errand, fix="try again")
-        journal.write("built", install(errand.order, Workspace(errand.site, journal)).id)
+        errand = files.load(folder / "errand.json", InstallRequest, fix="try again")
+        journal.write("built", install_here(errand.order, Workspace(errand.site, journal)).id)
     except (HpcenvError, OSError) as problem:
         error = from_os_error(problem) if isinstance(problem, OSError) else problem
         journal.write("error", error.message, error.fix, error.exit_status)

@@ -13,9 +13,8 @@ from typing import Any
 
 from hpcenv import process
 from hpcenv.bench.plans import Plan, Task
-from hpcenv.launch import endings
-from hpcenv.launch.endings import Ending
-from hpcenv.launch.waiting import FILE_PATIENCE
+from hpcenv.launch.status import Ending, end_of, read_ending
+from hpcenv.launch.wait import FILE_PATIENCE
 from hpcenv.spec.bench import BenchResult
 from hpcenv.spec.job import JobFolder, JobRecord
 
@@ -36,12 +35,12 @@ def of_job(
     results, late, job_id, is_array = [], False, record.job_id, record.array is not None
     for index, task in enumerate(plan.tasks):
         own = folder.of_task(index if is_array else None)
-        ending, facts = endings.of(own), dict[str, Any]()
+        ending, facts = read_ending(own), dict[str, Any]()
         with contextlib.suppress(OSError, ValueError):
             facts = json.loads((folder.path / f"{index}.facts.json").read_bytes())
         if not facts.get("finished") and (ending.node is None or ending.state == "CANCELLED"):
             continue
-        log = endings.end_of(own.stderr if is_array else folder.of_task("trainer-0").stderr)
+        log = end_of(own.stderr if is_array else folder.of_task("trainer-0").stderr)
         ended = max(path.stat().st_mtime for path in (own.node, own.exit_status, folder.script) if path.exists())
         unheard = ending.state in ("COMPLETED", "UNKNOWN") and not facts.get("finished")
         if unheard and record.on_slurm and time.time() - ended < FILE_PATIENCE:

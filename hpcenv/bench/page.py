@@ -11,7 +11,7 @@ from typing import Any
 from plotly import colors, graph_objects, offline
 
 from hpcenv import __version__
-from hpcenv.bench.comparing import conditions, grouped, node_shares, slow_nodes, workload
+from hpcenv.bench.comparison import conditions, grouped, node_shares, slow_nodes, workload
 from hpcenv.render.engine import render_html
 from hpcenv.spec.bench import BenchResult
 from hpcenv.spec.report import Report

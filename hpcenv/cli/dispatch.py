@@ -12,7 +12,7 @@ from hpcenv import process
 from hpcenv.cli import terminal
 from hpcenv.cli.commands import app_for
 from hpcenv.errors import HpcenvError, InputError, from_os_error, suggest
-from hpcenv.spec.text import without_credentials
+from hpcenv.redact import without_credentials
 
 _INTERRUPTED = 130
 _TAKE_SLURM_FLAGS = (

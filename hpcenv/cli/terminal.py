@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hpcenv.errors import HpcenvError
 from hpcenv.progress import Progress, Task
-from hpcenv.spec.text import without_credentials
+from hpcenv.redact import without_credentials
 
 if TYPE_CHECKING:
     from rich import progress as bars

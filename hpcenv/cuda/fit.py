@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from hpcenv.cuda import tables
-from hpcenv.cuda.needs import Needs
+from hpcenv.cuda.needs import NodeRequirements
 from hpcenv.spec.report import Check
 from hpcenv.spec.target import Target
 from hpcenv.spec.versions import at_least, major, numbers
@@ -11,8 +11,8 @@ from hpcenv.spec.versions import at_least, major, numbers
 _VERIFY = "`hpcenv verify` on such a node settles it"
 
 
-def checks(needs: Needs, target: Target, *, wants_gpu: bool) -> list[Check]:
-    rules: list[Callable[[Needs, Target], Check | None]] = [architecture, glibc]
+def checks(needs: NodeRequirements, target: Target, *, wants_gpu: bool) -> list[Check]:
+    rules: list[Callable[[NodeRequirements, Target], Check | None]] = [architecture, glibc]
     if wants_gpu and (refusal := no_gpu_work(needs, target)):
         return [refusal, *filter(None, (rule(needs, target) for rule in rules))]
     if wants_gpu:
@@ -25,7 +25,7 @@ def checks(needs: Needs, target: Target, *, wants_gpu: bool) -> list[Check]:
     return found
 
 
-def fits(needs: Needs, target: Target, *, wants_gpu: bool = True) -> bool:
+def fits(needs: NodeRequirements, target: Target, *, wants_gpu: bool = True) -> bool:
     return all(check.status != "fail" for check in checks(needs, target, wants_gpu=wants_gpu))
 
 
@@ -38,7 +38,7 @@ def _card(target: Target) -> str:
     return f"{target.gpu or 'this GPU'} (compute capability {target.compute_cap})"
 
 
-def no_gpu_work(needs: Needs, target: Target) -> Check | None:
+def no_gpu_work(needs: NodeRequirements, target: Target) -> Check | None:
     if target.vendor not in (None, "NVIDIA"):
         detail = f"{target.name} has {target.vendor} GPUs, which hpcenv does not support"
         return Check.failed("vendor", detail, fix="use a partition with NVIDIA GPUs")
@@ -56,14 +56,14 @@ def no_gpu_work(needs: Needs, target: Target) -> Check | None:
     return None
 
 
-def wheel_architecture(needs: Needs, target: Target) -> Check | None:
+def wheel_architecture(needs: NodeRequirements, target: Target) -> Check | None:
     if needs.stack is None or needs.architecture or target.architecture in (None, "x86_64"):
         return None
     detail = f"the rest holds for x86-64 wheels; for {target.architecture}, {needs.framework} may have none with CUDA"
     return Check.warned("wheel-architecture", detail, fix="`hpcenv create` finds out, before it publishes the build")
 
 
-def cuda(needs: Needs, target: Target) -> Check | None:
+def cuda(needs: NodeRequirements, target: Target) -> Check | None:
     stack = needs.stack
     if stack is None:
         # conda's solver has already matched its own frameworks with their CUDA.
@@ -84,7 +84,7 @@ def cuda(needs: Needs, target: Target) -> Check | None:
     return Check.passed("cuda", f"{wanted}, and gets {needs.cuda}")
 
 
-def cudnn(needs: Needs, target: Target) -> Check | None:
+def cudnn(needs: NodeRequirements, target: Target) -> Check | None:
     stack = needs.stack
     if stack is None or needs.lacks_cuda:
         return None
@@ -97,7 +97,7 @@ def cudnn(needs: Needs, target: Target) -> Check | None:
     return Check.passed("cudnn", f"{wanted}, and gets {needs.cudnn}")
 
 
-def _toolkit(needs: Needs) -> tuple[str | None, tables.Support | None]:
+def _toolkit(needs: NodeRequirements) -> tuple[str | None, tables.Support | None]:
     version = needs.cuda or (needs.stack.cuda if needs.stack else None)
     return version, tables.toolkit(version) if version else None
 
@@ -107,7 +107,7 @@ def _no_row(id: str, what: str, version: str | None) -> Check:
     return Check.warned(id, detail, fix=_VERIFY)
 
 
-def driver(needs: Needs, target: Target) -> Check:
+def driver(needs: NodeRequirements, target: Target) -> Check:
     version, toolkit = _toolkit(needs)
     if toolkit is None:
         return _no_row("driver", "CUDA", version)
@@ -145,7 +145,7 @@ def _within(id: str, what: str, support: tables.Support, target: Target, *, comp
     return Check.failed(id, detail, fix="use an older GPU, or a newer framework")
 
 
-def gpu_for_cuda(needs: Needs, target: Target) -> Check:
+def gpu_for_cuda(needs: NodeRequirements, target: Target) -> Check:
     version, toolkit = _toolkit(needs)
     if toolkit is None:
         return _no_row("gpu-cuda", "CUDA", version)
@@ -156,7 +156,7 @@ def gpu_for_cuda(needs: Needs, target: Target) -> Check:
     return _within("gpu-cuda", f"CUDA {version}", toolkit, target, compiles_ahead=ahead, older=older)
 
 
-def gpu_for_cudnn(needs: Needs, target: Target) -> Check:
+def gpu_for_cudnn(needs: NodeRequirements, target: Target) -> Check:
     support = tables.cudnn(needs.cudnn) if needs.cudnn and "." in needs.cudnn else None
     if support is None:
         return _no_row("gpu-cudnn", "cuDNN", needs.cudnn if "." in (needs.cudnn or "") else None)
@@ -164,15 +164,15 @@ def gpu_for_cudnn(needs: Needs, target: Target) -> Check:
     return _within("gpu-cudnn", f"cuDNN {needs.cudnn}", support, target, compiles_ahead=ahead, older=older)
 
 
-def _has_kernels(needs: Needs, capability: str) -> bool:
+def _has_kernels(needs: NodeRequirements, capability: str) -> bool:
     return any(major(one) == major(capability) and at_least(capability, one) for one in needs.sass or ())
 
 
-def _has_ptx(needs: Needs, target: Target) -> bool:
+def _has_ptx(needs: NodeRequirements, target: Target) -> bool:
     return bool(needs.ptx and target.compute_cap and at_least(target.compute_cap, needs.ptx))
 
 
-def gpu_for_wheel(needs: Needs, target: Target) -> Check | None:
+def gpu_for_wheel(needs: NodeRequirements, target: Target) -> Check | None:
     capability, framework = target.compute_cap, needs.framework
     if framework is None or capability is None:
         return None
@@ -195,7 +195,7 @@ def gpu_for_wheel(needs: Needs, target: Target) -> Check | None:
     return Check.failed("gpu-kernels", detail, fix=f"use {age} release of the framework, or another GPU")
 
 
-def glibc(needs: Needs, target: Target) -> Check | None:
+def glibc(needs: NodeRequirements, target: Target) -> Check | None:
     if needs.glibc is None:
         return None
     if target.glibc is None:
@@ -208,7 +208,7 @@ def glibc(needs: Needs, target: Target) -> Check | None:
     return Check.failed("glibc", detail, fix="use a container, or an older release of the framework")
 
 
-def architecture(needs: Needs, target: Target) -> Check | None:
+def architecture(needs: NodeRequirements, target: Target) -> Check | None:
     if needs.architecture is None or (target.imagined and target.architecture is None):
         return None
     if target.architecture is None:

@@ -19,7 +19,7 @@ _CUDNN = re.compile(r"(lib)?cudnn|nvidia-cudnn-cu\d+")
 
 
 @dataclass(frozen=True)
-class Needs:
+class NodeRequirements:
     """A value that is not known is None."""
 
     framework: Framework | None = None
@@ -35,11 +35,11 @@ class Needs:
     architecture: str | None = None
     lacks_cuda: bool = False
     """A GPU build of the framework, with nothing to give it CUDA."""
-    others: tuple["Needs", ...] = ()
+    others: tuple["NodeRequirements", ...] = ()
     """Those of any further frameworks in a recipe."""
 
 
-def of_recipe(recipe: Recipe) -> Needs:
+def of_recipe(recipe: Recipe) -> NodeRequirements:
     if recipe.request is None:
         return _of_image(recipe.framework, gpu=recipe.cuda is not None, tag=recipe.image or "")
     request, framework = recipe.request, recipe.framework
@@ -71,7 +71,7 @@ def _cudnn_taken(request: Request, stack: Stack) -> str | None:
     return next((version for version in offered if all(limit.contains(f"{version}.1") for limit in limits)), None)
 
 
-def of_build(build: Build) -> Needs:
+def of_build(build: Build) -> NodeRequirements:
     modules = build.modules.load if build.modules else ()
     own = [one for one in build.packages if canonicalize_name(one.name) in FRAMEWORK_PACKAGES]
     from_pypi = bool(own) and all(one.manager == "pip" for one in own)
@@ -101,7 +101,7 @@ def _from_parts(
     *,
     from_pypi: bool,
     hint: str | None,
-) -> Needs:
+) -> NodeRequirements:
     if source == "modules":
         cuda = next(filter(None, map(module_names.cuda_release, modules)), None)
         cudnn = next(filter(None, map(module_names.cudnn_release, modules)), None)
@@ -117,19 +117,21 @@ def _from_parts(
     if stack and built_for and major(built_for) != major(stack.cuda) and not cuda:
         stack, cuda = None, built_for
     sass, ptx = (stack.sass, stack.ptx) if stack else (None, None)
-    return Needs(framework, gpu=source is not None, stack=stack, cuda=cuda, cudnn=cudnn, sass=sass, ptx=ptx)
+    return NodeRequirements(framework, gpu=source is not None, stack=stack, cuda=cuda, cudnn=cudnn, sass=sass, ptx=ptx)
 
 
-def _of_image(framework: Framework | None, *, gpu: bool, tag: str) -> Needs:
+def _of_image(framework: Framework | None, *, gpu: bool, tag: str) -> NodeRequirements:
     """A framework's own image holds the CUDA that it was built against, unless its tag says otherwise."""
     tagged = re.search(r"cuda-?(\d+\.\d+)", tag)
     stack = stack_for(framework, tagged[1] if tagged else None)
     if stack is None or (tagged and tagged[1] != stack.cuda):
-        return Needs(framework, gpu=gpu, cuda=tagged[1] if tagged else None)
-    return Needs(framework, gpu=gpu, stack=stack, cuda=stack.cuda, cudnn=stack.cudnn, sass=stack.sass, ptx=stack.ptx)
+        return NodeRequirements(framework, gpu=gpu, cuda=tagged[1] if tagged else None)
+    return NodeRequirements(
+        framework, gpu=gpu, stack=stack, cuda=stack.cuda, cudnn=stack.cudnn, sass=stack.sass, ptx=stack.ptx
+    )
 
 
-def _glibc(needs: Needs, packages: Iterable[Package]) -> str | None:
+def _glibc(needs: NodeRequirements, packages: Iterable[Package]) -> str | None:
     return max(
         filter(None, [glibc_needed(packages), needs.stack.glibc if needs.stack else None]), key=numbers, default=None
     )

@@ -5,13 +5,13 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 
 from hpcenv.errors import ProcessError
-from hpcenv.launch import slurm, waiting
+from hpcenv.launch import slurm
+from hpcenv.launch.context import JobContext
+from hpcenv.launch.job import Submission
 from hpcenv.launch.sbatch import RejectedError
 from hpcenv.launch.slurm import JobState
-from hpcenv.launch.submission import Submission
-from hpcenv.progress import Progress
+from hpcenv.launch.wait import check_controller_timeout, outcome_of
 from hpcenv.spec.job import Job, Outcome
-from hpcenv.store.jobs import Jobs
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,10 @@ class _Queued:
 
 
 def run_many(
-    makers: Mapping[str, Callable[[], Job]], jobs: Jobs, progress: Progress, *, at_once: int, minutes: float
+    makers: Mapping[str, Callable[[], Job]], context: JobContext, *, at_once: int, minutes: float
 ) -> Generator[Ending, None, None]:
     """Yield each job as it ends. Closing the iterator, as Ctrl-C does, cancels those that are left."""
+    jobs, progress = context.jobs, context.progress
     todo, queued = list(makers), list[_Queued]()
     pause, answered, done = 0.5, time.monotonic(), 0
     try:
@@ -58,7 +59,9 @@ def run_many(
                     endings += _poll(queued)
                     answered = time.monotonic()
                 except ProcessError as error:
-                    waiting.bear_silence(str(queued[0].submission.job_id), error.message, time.monotonic() - answered)
+                    check_controller_timeout(
+                        str(queued[0].submission.job_id), error.message, time.monotonic() - answered
+                    )
                 done += len(endings)
                 task.update(done=done, total=len(makers), detail=f"{len(queued)} in the queue")
                 yield from endings
@@ -77,9 +80,7 @@ def _poll(queued: list[_Queued]) -> list[Ending]:
         submission, job_id = entry.submission, str(entry.submission.job_id)
         state = states.get(job_id)
         if state is None or state.ended:
-            outcome = waiting.outcome_of(
-                job_id, submission.folder, state or slurm.accounted_state(job_id) or entry.state
-            )
+            outcome = outcome_of(job_id, submission.folder, state or slurm.accounted_state(job_id) or entry.state)
             submission.close(outcome.state)
             endings.append(Ending(entry.key, submission.job, outcome))
         elif state.state == "PENDING" and time.monotonic() > entry.give_up_at:

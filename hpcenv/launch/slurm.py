@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from hpcenv import process
 from hpcenv.errors import ProcessError
 from hpcenv.spec.job import JobRecord
-from hpcenv.spec.resources import minutes
 
 _TIMEOUT = 60
 _FINAL = {
@@ -29,16 +28,6 @@ class JobState:
     @property
     def ended(self) -> bool:
         return self.state in _FINAL
-
-
-@dataclass(frozen=True)
-class NodeGroup:
-    """The nodes of one partition that are alike."""
-
-    partition: str
-    up: bool
-    max_minutes: float
-    gres: tuple[str, ...]
 
 
 def is_installed() -> bool:
@@ -175,27 +164,3 @@ def expand_hosts(hosts: str) -> set[str]:
     return (
         set(process.run(["scontrol", "show", "hostnames", hosts], timeout=_TIMEOUT).stdout.split()) if hosts else set()
     )
-
-
-def node_groups() -> list[NodeGroup]:
-    """Empty if sinfo is closed to users."""
-    try:
-        rows = ask("sinfo", "--noheader", "--format=%R|%a|%l|%G")
-    except ProcessError:
-        return []
-    return [NodeGroup(name, state == "up", minutes(limit), split_gres(gres)) for name, state, limit, gres in rows]
-
-
-def partition_sizes() -> tuple[dict[str, int], str]:
-    """How many nodes each partition has, and which is the default. Empty if sinfo is closed to users."""
-    try:
-        rows = ask("sinfo", "--noheader", "--format=%P|%D")
-    except ProcessError:
-        return {}, ""
-    default = next((name[:-1] for name, _ in rows if name.endswith("*")), "")
-    return {name.rstrip("*"): int(count) for name, count in rows if count.isdigit()}, default
-
-
-def split_gres(text: str) -> tuple[str, ...]:
-    # The socket lists in parentheses hold commas too, and "(null)" means none.
-    return tuple(entry for entry in re.sub(r"\([^)]*\)", "", text).split(",") if entry)

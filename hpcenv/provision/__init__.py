@@ -1,1 +1,1 @@
-"""Solve, lock and install environments, and pull images."""
+"""Adapters for the outside tools that solve, install and pull."""

@@ -9,21 +9,21 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from hpcenv.errors import HpcenvError
-from hpcenv.provision.shelf import digest
-from hpcenv.provision.workshop import Workshop
+from hpcenv.files import digest
+from hpcenv.provision.context import InstallContext
+from hpcenv.redact import without_credentials
 from hpcenv.spec.packages import Artifact, File
-from hpcenv.spec.text import without_credentials
 
 
 def local_path(url: str) -> Path:
     return Path(unquote(urlsplit(url).path))
 
 
-def fetch_all(packages: Sequence[Artifact], workshop: Workshop) -> list[Path]:
-    with workshop.progress.task(f"fetching {len(packages)} files") as task:
-        pool, found = ThreadPoolExecutor(workshop.threads or 8), []
+def fetch_all(packages: Sequence[Artifact], context: InstallContext) -> list[Path]:
+    with context.progress.task(f"fetching {len(packages)} files") as task:
+        pool, found = ThreadPoolExecutor(context.threads or 8), []
         try:
-            for file in pool.map(lambda package: fetch(package, workshop), packages):
+            for file in pool.map(lambda package: fetch(package, context), packages):
                 found.append(file)
                 task.update(done=len(found), total=len(packages))
         finally:
@@ -31,34 +31,34 @@ def fetch_all(packages: Sequence[Artifact], workshop: Workshop) -> list[Path]:
     return found
 
 
-def fetch(package: Artifact, workshop: Workshop) -> Path:
+def fetch(package: Artifact, context: InstallContext) -> Path:
     """A package's own file on a shelf, checked against every hash that is known. Its folder is its SHA-256 sum."""
     known = File(file=package.file, sha256=package.sha256) if package.sha256 else None
-    if known and (path := workshop.on_shelf(known)) and digest(path) == known.sha256:
+    if known and (path := context.find_cached(known)) and digest(path) == known.sha256:
         return path
     key = package.md5 and f"md5-{package.md5}"
-    if key and not known and (file := workshop.shelf.recall(key)):
-        return workshop.shelf.path(file)
+    if key and not known and (file := context.file_cache.recall(key)):
+        return context.file_cache.path(file)
     assert package.url is not None
-    with workshop.scratch(workshop.cache / "pulls") as scratch:
+    with context.scratch(context.cache / "pulls") as scratch:
         path = scratch / Path(package.file).name
-        _download(package, path, workshop)
+        _download(package, path, context)
         sha256 = digest(path)
         if package.sha256 not in (None, sha256) or (package.md5 and package.md5 != digest(path, "md5")):
             raise HpcenvError(
                 f"{without_credentials(package.url)} does not have the hash that is recorded for it",
                 fix="try again; if it recurs the file has been replaced, so tell the mirror's owner",
             )
-        return workshop.shelf.path(workshop.shelf.put(path, key=None if known else key, sha256=sha256))
+        return context.file_cache.path(context.file_cache.put(path, key=None if known else key, sha256=sha256))
 
 
-def _download(package: Artifact, target: Path, workshop: Workshop) -> None:
+def _download(package: Artifact, target: Path, context: InstallContext) -> None:
     # Imported late, since most installs fetch nothing this way.
     import requests
     import urllib3
     from requests.adapters import HTTPAdapter, Retry
 
-    url, network = package.url or "", workshop.network
+    url, network = package.url or "", context.network
     route = network.conda if package.manager == "conda" else network.pip
     trusted = package.manager == "pip" and urlsplit(url).hostname in network.indexes.trusted_hosts
     verify = route.verify and not trusted and (route.authority or os.environ.get("SSL_CERT_FILE") or _system_store())
@@ -70,7 +70,7 @@ def _download(package: Artifact, target: Path, workshop: Workshop) -> None:
             retry = Retry(total=4, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
             for scheme in ("http://", "https://"):
                 session.mount(scheme, HTTPAdapter(max_retries=retry))
-            login, proxies = _with_login(url, workshop), dict(route.proxies)
+            login, proxies = _with_login(url, context), dict(route.proxies)
             with session.get(
                 login, stream=True, timeout=120, verify=verify, proxies=proxies, cert=route.client_certificate
             ) as response:
@@ -90,10 +90,10 @@ def _system_store() -> str | bool:
     return paths.cafile or paths.capath or True
 
 
-def _with_login(url: str, workshop: Workshop) -> str:
+def _with_login(url: str, context: InstallContext) -> str:
     """Locks hold no passwords, so take that of the index on the same server."""
-    indexes, parts = workshop.network.indexes, urlsplit(url)
-    for index in map(urlsplit, filter(None, [workshop.mirrors.pypi, indexes.default, *indexes.extra])):
+    indexes, parts = context.network.indexes, urlsplit(url)
+    for index in map(urlsplit, filter(None, [context.mirrors.pypi, indexes.default, *indexes.extra])):
         if index.scheme == parts.scheme and index.netloc.rpartition("@")[2] == parts.netloc:
             return parts._replace(netloc=index.netloc).geturl()
     return url

@@ -13,8 +13,11 @@ from pathlib import Path
 from hpcenv import folders
 from hpcenv.cuda.wheels import cuda_source
 from hpcenv.errors import InputError
-from hpcenv.provision import distributions, inventory, prefix, pull, runtime
-from hpcenv.provision.workshop import Workshop
+from hpcenv.provision.container import inventory, runtime
+from hpcenv.provision.container.pull import is_image
+from hpcenv.provision.context import InstallContext
+from hpcenv.provision.prefix import distributions
+from hpcenv.provision.prefix.finish import activation_hooks
 from hpcenv.spec.build import Build, Image, ModuleSetup
 from hpcenv.spec.packages import Package, framework_among
 
@@ -64,7 +67,7 @@ def of_prefix(folder: Path, build_id: str, modules: ModuleSetup | None = None, *
             "framework": framework_among(packages) or framework_among(_on_python_path()),
             "gpu": cuda is not None,
             "cuda": cuda,
-            "hooks": prefix.activation_hooks(folder),
+            "hooks": activation_hooks(folder),
             "architecture": _architecture(python),
         }
     )
@@ -111,12 +114,14 @@ def _architecture(program: Path) -> str | None:
     return machines.get(int.from_bytes(head[18:20], "little")) if head.startswith(b"\x7fELF") else None
 
 
-def of_image(file: Path, build_id: str, chosen: str | None, modules: ModuleSetup | None, workshop: Workshop) -> Build:
+def of_image(
+    file: Path, build_id: str, chosen: str | None, modules: ModuleSetup | None, context: InstallContext
+) -> Build:
     file = folders.expand(file)
-    if not ((file / ".singularity.d").is_dir() or (file.is_file() and pull.is_image(file))):
+    if not ((file / ".singularity.d").is_dir() or (file.is_file() and is_image(file))):
         what = "is not an Apptainer or Singularity image" if file.exists() else "does not exist"
         raise InputError(f"{file} {what}", fix="give a .sif file; for a URI, use `hpcenv pull-container`")
     image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=runtime.find_runtime(chosen, modules))
     draft = _draft(file, build_id, modules).model_copy(update={"kind": "container", "image": image})
-    build = inventory.inspected(draft, workshop)
+    build = inventory.read_inventory(draft, context)
     return build.model_copy(update={"architecture": platform.machine() if build.python else None})

@@ -5,15 +5,15 @@ import re
 from pathlib import Path
 
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.provision.workshop import Workshop
+from hpcenv.provision.context import InstallContext
 
 
 def is_name(text: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9][\w-]*(\.[\w-]+)*/\w[\w-]*(\.[\w-]+)*", text, re.ASCII))
 
 
-def fetch(model: str, file: str, workshop: Workshop) -> Path:
-    path = workshop.cache / "models" / model / file
+def fetch(model: str, file: str, context: InstallContext) -> Path:
+    path = context.cache / "models" / model / file
     if path.is_file():
         return path
     from huggingface_hub import errors, hf_hub_download
@@ -22,7 +22,7 @@ def fetch(model: str, file: str, workshop: Workshop) -> Path:
     disable_progress_bars()
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        with workshop.progress.task(f"fetching {file} of {model}"):
+        with context.progress.task(f"fetching {file} of {model}"):
             return Path(hf_hub_download(model, file, local_dir=path.parent))
     except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
         raise InputError(

@@ -6,10 +6,10 @@ import warnings
 
 import yaml
 
+from hpcenv.redact import without_credentials
 from hpcenv.spec.packages import Artifact
 from hpcenv.spec.projects.conda_lock import Origin
 from hpcenv.spec.recipe import Recipe
-from hpcenv.spec.text import without_credentials
 
 
 def _origin(name: str, recipe: Recipe) -> Origin:

@@ -4,8 +4,8 @@ from typing import Any
 
 from hpcenv import folders
 from hpcenv.errors import InputError
+from hpcenv.redact import credentials_among
 from hpcenv.render import quoting
-from hpcenv.spec.text import credentials_among
 
 
 class _Verbatim(str):

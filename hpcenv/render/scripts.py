@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv import __version__
+from hpcenv.redact import credentials_among
 from hpcenv.render import quoting, role_tasks
 from hpcenv.render.engine import render
 from hpcenv.spec.build import Build, ModuleSetup
 from hpcenv.spec.job import Job
 from hpcenv.spec.source import SourceBuild
-from hpcenv.spec.text import credentials_among
 
 
 def job_script(job: Job) -> str:

@@ -144,7 +144,7 @@ class Artifact(Package):
         return Package(name=self.name, version=self.version, manager=self.manager)
 
 
-class Aim(Model):
+class SolveTarget(Model):
     """The machine that a request is solved for, where that is not simply this one."""
 
     platform: str

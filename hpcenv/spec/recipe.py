@@ -10,7 +10,7 @@ from hpcenv.errors import InputError, suggest
 from hpcenv.spec import projects
 from hpcenv.spec.document import Document
 from hpcenv.spec.model import Day, FormatVersion, Line, Model, VariableName
-from hpcenv.spec.packages import Aim, Framework, Request, Solution, framework_among
+from hpcenv.spec.packages import Framework, Request, Solution, SolveTarget, framework_among
 from hpcenv.spec.projects.environment import add_conda
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
@@ -64,7 +64,7 @@ class Recipe(_Common):
     name: str
     request: Request | None = None
     pins: Solution | None = None
-    aim: Aim | None = None
+    aim: SolveTarget | None = None
     sources: tuple[SourceBuild, ...] = ()
     venv: bool = False
     locks: tuple[Solution, ...] = ()
@@ -86,7 +86,7 @@ class Recipe(_Common):
     def command(self) -> str:
         return "create" if not self.image else "build-container" if self.request else "pull-container"
 
-    def asking(self, **changes: object) -> "Recipe":
+    def with_request(self, **changes: object) -> "Recipe":
         """The recipe with parts of its request replaced."""
         assert self.request is not None
         return self.model_copy(update={"request": self.request.model_copy(update=changes)})

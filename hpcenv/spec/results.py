@@ -9,7 +9,7 @@ from pydantic import PlainSerializer, PlainValidator
 from hpcenv.spec.finding import Finding
 from hpcenv.spec.job import JobKind
 from hpcenv.spec.model import Model
-from hpcenv.spec.packages import Aim, Change, Framework, Package, Request
+from hpcenv.spec.packages import Change, Framework, Package, Request, SolveTarget
 from hpcenv.spec.recipe import CudaSource, Kind
 from hpcenv.spec.report import Report
 from hpcenv.spec.target import Target
@@ -127,7 +127,7 @@ class Plan(Model):
     dry_run: bool = True
     pinned: bool
     request: Request
-    aim: Aim
+    aim: SolveTarget
     cuda: CudaSource | None
     modules: tuple[str, ...]
     packages: tuple[Package, ...]

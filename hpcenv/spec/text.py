@@ -1,16 +1,10 @@
 """Turn a user's file into text, however it was encoded."""
 
 import codecs
-import re
-from collections.abc import Mapping
 from pathlib import Path
 
 from hpcenv.errors import InputError
 
-SECRET_NAME = (
-    r"(?:token(?!s|iz)|secret|passw(?:or)?d|passphrase|credential|api[-_]?key|(?:access|private|account)[-_]?key"
-    r"|[-_](?:key|pass|pat|auth|jwt)(?![a-z])|_pwd)"
-)
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = (
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -52,25 +46,3 @@ def _encoding(data: bytes) -> str:
     if head[1::2].count(0) > len(head) * 0.4:
         return "utf-16-le"
     return "utf-16-be" if head[::2].count(0) > len(head) * 0.4 else "utf-8"
-
-
-def without_credentials(text: str) -> str:
-    """Text whose URLs have lost their user, password and conda token. ssh's user and `${VARIABLES}` are no secrets."""
-    text = re.sub(r"(?<=://)(?<!ssh://)(?!(?:[\w.-]+:)?(?:\$\{\w+\}:?)+@)[^/\s\"]*@", "", text)
-    text = re.sub(
-        r"(?i)([?&][\w-]*(token|signature|sig|secret|password|credential|key)=)(?!\$)[^&#\s\"']+", r"\1", text
-    )
-    return re.sub(r"(://[^/\s\"]+)/t/(?!\$)[^/\s\"]+", r"\1", text)
-
-
-def credentials_among(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those with a secret's name and a value that is no switch, number or path; or with a password in a URL."""
-    return {
-        name: value
-        for name, value in variables.items()
-        if without_credentials(value) != value
-        or (
-            re.search(SECRET_NAME, name, re.IGNORECASE)
-            and not re.fullmatch(r"(?i)[/~].*|\d{0,5}|true|false|yes|no|on|off", value)
-        )
-    }

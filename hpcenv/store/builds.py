@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-import shutil
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,6 +10,7 @@ from typing import Annotated, Literal
 from pydantic import StringConstraints
 
 from hpcenv.errors import HpcenvError, InputError, suggest
+from hpcenv.files import delete_tree
 from hpcenv.spec.build import Build
 from hpcenv.spec.model import FormatVersion, Model
 from hpcenv.store import files, owner
@@ -19,7 +19,7 @@ from hpcenv.store.layout import Layout
 BuildId = Annotated[str, StringConstraints(pattern=r"^[^/]+-[0-9a-f]{8}$")]
 
 
-class Follower(Model):
+class Launcher(Model):
     """A modulefile or a Jupyter kernel, which is written again whenever its name moves to another build."""
 
     kind: Literal["lua", "tcl", "kernel"]
@@ -32,7 +32,7 @@ class Pointer(Model):
     build: BuildId
     earlier: tuple[BuildId, ...] = ()
     """What `rollback` goes back through, the latest last."""
-    followers: tuple[Follower, ...] = ()
+    followers: tuple[Launcher, ...] = ()
 
 
 class Claim(Model):
@@ -169,7 +169,7 @@ class Builds:
         pointer = Pointer(build=build.id, earlier=kept, followers=before.followers if before else ())
         files.save(self.layout.name_file(build.name), pointer)
 
-    def add_follower(self, name: str, follower: Follower) -> None:
+    def add_launcher(self, name: str, follower: Launcher) -> None:
         pointer = self.pointer(name)
         followers = (*(one for one in pointer.followers if one.path != follower.path), follower)
         files.save(self.layout.name_file(name), pointer.model_copy(update={"followers": followers}))
@@ -203,17 +203,3 @@ def _remake(name: str) -> str:
 
 def _is_own_folder(folder: Path) -> bool:
     return os.path.isdir(folder) and not folder.is_symlink() and folder.stat().st_uid == os.geteuid()
-
-
-def delete_tree(folder: Path) -> None:
-    """Delete a folder if it exists, even one that holds read-only folders, as unpacked images do."""
-    shutil.rmtree(folder, ignore_errors=True)
-    # Another process may be deleting it too.
-    with contextlib.suppress(FileNotFoundError):
-        if not folder.is_symlink():
-            folder.chmod(0o700)
-            for parent, subfolders, _ in os.walk(folder):
-                for path in (Path(parent, name) for name in subfolders):
-                    if not path.is_symlink():
-                        path.chmod(0o700)
-        shutil.rmtree(folder)

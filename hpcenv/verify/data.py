@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcenv.errors import HpcenvError
-from hpcenv.provision.workshop import Workshop
-from hpcenv.spec.text import without_credentials
+from hpcenv.provision.context import InstallContext
+from hpcenv.redact import without_credentials
 
 _ORIGIN = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion"
 _USUAL_FOLDERS = ("/usr/share/datasets/fashion-mnist", "~/.keras/datasets/fashion-mnist")
@@ -25,7 +25,7 @@ FILES = {
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingConfig:
     """Data, how to train on it, and the least accuracy of a healthy stack (see docs/measurements.md)."""
 
     folder: Path
@@ -36,19 +36,19 @@ class Lesson:
     """Time enough on one slow core."""
 
 
-SUBSET = Lesson(Path(__file__).with_name("fashion-mnist"), epochs=3, batch_size=64, floor=0.70, minutes=10)
+SUBSET = TrainingConfig(Path(__file__).with_name("fashion-mnist"), epochs=3, batch_size=64, floor=0.70, minutes=10)
 
 
-def full_set(places: tuple[Path, ...], workshop: Workshop) -> Lesson:
-    own = workshop.cache / "datasets" / "fashion-mnist"
+def full_set(places: tuple[Path, ...], context: InstallContext) -> TrainingConfig:
+    own = context.cache / "datasets" / "fashion-mnist"
     candidates = [*places, *(place / "fashion-mnist" for place in places), own]
     candidates += [Path(folder).expanduser() for folder in _USUAL_FOLDERS]
     folder = next((one for one in candidates if all(_is_sound(one / name, name) for name in FILES)), None)
     if folder:
-        workshop.progress.note(f"using the full Fashion-MNIST in {folder}")
+        context.progress.note(f"using the full Fashion-MNIST in {folder}")
     else:
-        download(own, workshop)
-    return Lesson(folder or own, epochs=10, batch_size=32, floor=0.84, minutes=30)
+        download(own, context)
+    return TrainingConfig(folder or own, epochs=10, batch_size=32, floor=0.84, minutes=30)
 
 
 def _is_sound(path: Path, name: str) -> bool:
@@ -59,29 +59,29 @@ def _is_sound(path: Path, name: str) -> bool:
         return False
 
 
-def download(folder: Path, workshop: Workshop) -> None:
+def download(folder: Path, context: InstallContext) -> None:
     """Fetch the files that `folder` lacks. Each takes its name only once its checksum is right."""
-    origin = workshop.mirrors.fashion_mnist or _ORIGIN
+    origin = context.mirrors.fashion_mnist or _ORIGIN
     fix = f"put the four .gz files of Fashion-MNIST in {folder}, or set mirrors.fashion_mnist in the site profile"
-    with workshop.scratch(folder) as scratch:
+    with context.scratch(folder) as scratch:
         for name in FILES:
             if _is_sound(folder / name, name):
                 continue
             url = f"{origin}/{name}"
-            if problem := _fetch(url, scratch / name, workshop):
+            if problem := _fetch(url, scratch / name, context):
                 raise HpcenvError(without_credentials(f"cannot download {url}: {problem}"), fix=fix)
             if not _is_sound(scratch / name, name):
                 raise HpcenvError(f"{without_credentials(url)} has the wrong checksum", fix=fix)
             os.replace(scratch / name, folder / name)
 
 
-def _fetch(url: str, target: Path, workshop: Workshop) -> str | None:
+def _fetch(url: str, target: Path, context: InstallContext) -> str | None:
     """Returns what went wrong, if anything did."""
     import requests
 
     try:
         with (
-            workshop.progress.task(f"downloading {target.name}", in_bytes=True) as task,
+            context.progress.task(f"downloading {target.name}", in_bytes=True) as task,
             requests.get(url, stream=True, timeout=60) as response,
             target.open("wb") as stream,
         ):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from hpcenv import process
 from hpcenv.cuda import smi
+from hpcenv.files import read_end
 from hpcenv.spec.gpu import GpuInventory
 
 
@@ -48,7 +49,7 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class Survey:
+class NodeFacts:
     """The allocation's variables and, if it answered before the job ended, nvidia-smi."""
 
     variables: dict[str, str]
@@ -68,16 +69,6 @@ def first_line(text: str) -> str:
     return text.strip().partition("\n")[0][:400]
 
 
-def read_end(path: Path, size: int = 1 << 18) -> str:
-    """The end of a file that a job may or may not have written."""
-    try:
-        with path.open("rb") as stream:
-            stream.seek(max(stream.seek(0, 2) - size, 0))
-            return stream.read().decode(errors="replace")
-    except FileNotFoundError:
-        return ""
-
-
 def read_probe(folder: Path, name: str) -> Probe:
     try:
         result = json.loads((folder / f"{name}.json").read_bytes())
@@ -86,9 +77,9 @@ def read_probe(folder: Path, name: str) -> Probe:
     return Probe(**result, log=read_end(folder / f"{name}.log"))
 
 
-def read_survey(folder: Path) -> Survey:
+def read_node_facts(folder: Path) -> NodeFacts:
     pairs = (line.partition("=") for line in read_end(folder / "allocation.txt").splitlines())
     status = read_end(folder / "nvidia-smi.status").strip()
     gpus = smi.from_run(int(status), read_end(folder / "nvidia-smi.txt", 1 << 24)) if status.isdigit() else None
     capability = re.search(r"^\d+\.\d$", read_end(folder / "capability.txt"), re.MULTILINE)
-    return Survey({name: value for name, _, value in pairs}, gpus, capability[0] if capability else None)
+    return NodeFacts({name: value for name, _, value in pairs}, gpus, capability[0] if capability else None)

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
+from hpcenv.diagnose import findings_in_text
 from hpcenv.spec.build import Build
 from hpcenv.spec.packages import framework_among
 from hpcenv.spec.report import Check
 from hpcenv.spec.versions import release
-from hpcenv.verify.explain import findings_in_text
 from hpcenv.verify.facts import Probe, first_line, is_within
 
 # float32 gives about 1e-6 on these problems, and a wrong result about 1.

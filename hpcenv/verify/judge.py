@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from hpcenv.cuda import needs
+from hpcenv.files import read_end
 from hpcenv.spec.build import Build
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.report import Check, Metrics, Report
 from hpcenv.verify import framework_checks, node_checks, setup_checks
-from hpcenv.verify.facts import Probe, Survey, read_end, read_probe
-from hpcenv.verify.staging import has_all_reduce
+from hpcenv.verify.facts import NodeFacts, Probe, read_probe
+from hpcenv.verify.stage import has_all_reduce
 
 _PROBES = ("nvml", "cuda_init", "framework", "libraries", "compute", "training", "all_reduce", "leaks")
 
@@ -59,7 +60,7 @@ class Examination:
         if self.build.origin == "visited" and self.build.python:
             self.add("leaks", lambda: setup_checks.leaks(self.probes["leaks"]), probe="leaks", after=("environment",))
 
-    def check_driver(self, survey: Survey, gpus: int) -> None:
+    def check_driver(self, survey: NodeFacts, gpus: int) -> None:
         check = node_checks.driver(survey, self.probes["nvml"], container=self.build.image is not None)
         if check.status == "fail" and self.failed("allocation"):
             check = Check.skipped("driver", "since allocation failed")
@@ -171,7 +172,7 @@ class Examination:
 
 
 def judge(
-    build: Build, folder: Path, survey: Survey, outcome: Outcome, *, stderr: str, gpus: int, floor: float
+    build: Build, folder: Path, survey: NodeFacts, outcome: Outcome, *, stderr: str, gpus: int, floor: float
 ) -> Report:
     """`gpus` is how many the node should have given the job."""
     exam, gpu = Examination.of(build, folder), gpus > 0

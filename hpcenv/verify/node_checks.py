@@ -5,7 +5,7 @@ from hpcenv.spec.build import Build
 from hpcenv.spec.gpu import GpuInventory
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.report import Check
-from hpcenv.verify.facts import Probe, Survey
+from hpcenv.verify.facts import NodeFacts, Probe
 
 _ENDINGS = {
     "TIMEOUT": ("reached its time limit", "ask for more time with -t"),
@@ -18,20 +18,20 @@ _ENDINGS = {
 _STUB, _NO_DEVICE, _NOT_READY, _MISMATCH, _BAD_COMPAT = 34, 100, 802, 803, 804
 
 
-def other_node(survey: Survey) -> str:
+def other_node(survey: NodeFacts) -> str:
     """The fix for a fault that lies with the node."""
     if "SLURM_JOB_ID" not in survey.variables:
         return "ask this machine's administrator to repair the NVIDIA driver"
     return f"report {survey.node} to your site, and meanwhile add --sbatch=--exclude={survey.node}"
 
 
-def granted_gpus(survey: Survey) -> list[str]:
+def granted_gpus(survey: NodeFacts) -> list[str]:
     names = ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
     value = next(filter(None, map(survey.variables.get, names)), "")
     return [entry for entry in value.split(",") if entry not in ("", "NoDevFiles")]
 
 
-def allocation(survey: Survey, *, gpu: bool) -> Check:
+def allocation(survey: NodeFacts, *, gpu: bool) -> Check:
     found = survey.variables
     if "SLURM_JOB_ID" not in found:
         return Check.skipped("allocation", f"ran on {survey.node}, outside Slurm")
@@ -67,7 +67,7 @@ def environment(build: Build, *, entered: bool, log: str) -> Check:
     return Check.failed("environment", f"cannot enter {build.name}: {said}", fix=fix or usual)
 
 
-def driver(survey: Survey, nvml: Probe, *, container: bool) -> Check:
+def driver(survey: NodeFacts, nvml: Probe, *, container: bool) -> Check:
     """nvidia-smi on the node, against NVML inside the environment."""
     smi = survey.gpus
     if smi is None:
@@ -103,7 +103,7 @@ def driver(survey: Survey, nvml: Probe, *, container: bool) -> Check:
     return Check.passed("driver", f"{summary}; nvidia-smi and NVML agree")
 
 
-def _without_smi(survey: Survey, smi: GpuInventory, nvml: Probe) -> Check:
+def _without_smi(survey: NodeFacts, smi: GpuInventory, nvml: Probe) -> Check:
     cause = smi.failure.cause if smi.failure else "; ".join(smi.problems) or "nvidia-smi lists no GPU"
     failure = smi.failure.id if smi.failure else None
     if nvml.ok and nvml.facts["gpus"]:
@@ -123,7 +123,7 @@ def _names(names: list[str | None]) -> str:
     return ", ".join(f"{names.count(name)} x {name or 'unnamed GPU'}" for name in dict.fromkeys(names)) or "no GPU"
 
 
-def cuda_init(survey: Survey, probe: Probe, *, requested: int) -> Check:
+def cuda_init(survey: NodeFacts, probe: Probe, *, requested: int) -> Check:
     facts = probe.facts
     if not probe.ok:
         where = f" from {facts['path']}" if "path" in facts else ""
@@ -140,7 +140,7 @@ def cuda_init(survey: Survey, probe: Probe, *, requested: int) -> Check:
     return Check.passed("cuda-init", detail)
 
 
-def _init_fix(survey: Survey, probe: Probe) -> str:
+def _init_fix(survey: NodeFacts, probe: Probe) -> str:
     code, path = probe.facts.get("code"), probe.facts.get("path", "")
     if code == _STUB or "/stubs/" in path:
         return "that file is a stub for linking: take its folder off LD_LIBRARY_PATH"

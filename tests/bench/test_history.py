@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import hpcenv
-from hpcenv.bench import comparing, intervals
+from hpcenv.bench import comparison, intervals
 
 
 def ids(cli, *arguments):
@@ -84,7 +84,7 @@ def test_the_interval_holds_the_true_ratio_at_least_19_times_in_20(runs):
 def test_a_node_is_slow_only_against_its_like(keep):
     for node, speed, gpu in (("a", 100, "V100"), ("b", 98, "V100"), ("c", 50, "V100"), ("d", 20, "K80")):
         keep(speed, node=node, gpu=gpu, driver=node)
-    assert comparing.slow_nodes(hpcenv.list_benchmarks().results) == {"c": pytest.approx(0.5, abs=0.03)}
+    assert comparison.slow_nodes(hpcenv.list_benchmarks().results) == {"c": pytest.approx(0.5, abs=0.03)}
 
 
 def test_an_export_names_nobody_and_is_imported_once(cli, keep, monkeypatch, tmp_path):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import uv
 
-from hpcenv.store.builds import delete_tree
+from hpcenv.files import delete_tree
 from tests.cluster.user import User
 from tests.lab import images, tools
 from tests.lab.cluster import Cluster

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hpcenv.api.explaining import explain
+from hpcenv.api.explain import explain
 from hpcenv.errors import InputError
 from tests.cluster.user import wait_until
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from hpcenv.errors import HpcenvError
-from hpcenv.provision.workshop import Workshop
+from hpcenv.provision.context import InstallContext
 from hpcenv.spec.site import Mirrors
 from hpcenv.verify import data
 from tests.channel import write_wheel
@@ -52,13 +52,13 @@ def test_the_full_set_is_downloaded_and_checked(lab, tmp_path):
     sound = labels.read_bytes()
     labels.write_bytes(gzip.compress(gzip.decompress(sound)[:-1] + b"\x09"))
     with serving(tmp_path / "mirror") as url:
-        workshop = Workshop(cache=tmp_path, tmp=tmp_path, mirrors=Mirrors(fashion_mnist=url))
+        context = InstallContext(cache=tmp_path, tmp=tmp_path, mirrors=Mirrors(fashion_mnist=url))
         with pytest.raises(HpcenvError, match="wrong checksum"):
-            data.download(tmp_path / "own", workshop)
+            data.download(tmp_path / "own", context)
         assert not (tmp_path / "own" / labels.name).exists()
         labels.write_bytes(sound)
-        data.download(tmp_path / "own", workshop)
-    assert data.full_set((tmp_path / "own",), workshop).folder == tmp_path / "own"
+        data.download(tmp_path / "own", context)
+    assert data.full_set((tmp_path / "own",), context).folder == tmp_path / "own"
 
 
 def test_the_subset_is_the_start_of_the_full_set(lab):

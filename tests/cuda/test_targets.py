@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 import hpcenv
-from hpcenv.api.workspace import Workspace
 from hpcenv.cuda import targets
 from hpcenv.cuda.module_names import site_names
 from hpcenv.launch.nodes import parse_nodes
 from hpcenv.spec.target import Observation
+from hpcenv.workspace import Workspace
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "slurm"
 needs_samples = pytest.mark.skipif(

@@ -6,10 +6,12 @@ from pathlib import Path
 import pytest
 
 from hpcenv import HpcenvError, InputError
-from hpcenv.provision import pull, references, registry
-from hpcenv.provision.workshop import Workshop
+from hpcenv.provision.container import references, registry
+from hpcenv.provision.container.pull import pull_image
+from hpcenv.provision.context import InstallContext
+from hpcenv.redact import without_credentials
 from hpcenv.spec.build import Runtime
-from hpcenv.spec.text import without_credentials
+from hpcenv.spec.build_spec import ImageSource
 from tests.serving import QuietHandler, serving
 
 MIRRORS = {"default": "mirror.example/hub", "gpu.example": "http://near.example:5000"}
@@ -61,10 +63,10 @@ def test_a_manifest_is_found_behind_a_token_and_an_index(tmp_path, write):
 
 
 def test_an_image_too_large_for_the_disk_is_refused_before_the_pull(tmp_path):
-    source = pull.Source("docker://a", "docker://a", False, DIGEST, size=shutil.disk_usage(tmp_path).free // 2)
-    workshop = Workshop(cache=tmp_path / "cache", tmp=tmp_path / "tmp")
+    source = ImageSource("docker://a", "docker://a", False, DIGEST, size=shutil.disk_usage(tmp_path).free // 2)
+    context = InstallContext(cache=tmp_path / "cache", tmp=tmp_path / "tmp")
     with pytest.raises(HpcenvError, match=r"is needed for the download in .*cache.* unpacking in .*tmp") as caught:
-        pull.pull(source, tmp_path / "a.sif", Runtime(program=Path("/bin/false"), version=""), None, workshop)
+        pull_image(source, tmp_path / "a.sif", Runtime(program=Path("/bin/false"), version=""), None, context)
     assert "TMPDIR" in caught.value.fix
     assert not [*tmp_path.glob("cache/pulls/*"), *tmp_path.glob("tmp/*")]
 

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 
 import hpcenv
 from hpcenv import HpcenvError, Resources
-from hpcenv.bench import classifiers, selecting
+from hpcenv.bench import classifiers, selectors
 from hpcenv.cuda import module_names, smi
+from hpcenv.diagnose import findings_in_text
 from hpcenv.launch import history, nodes
-from hpcenv.provision import references
+from hpcenv.provision.container import references
 from hpcenv.spec.job import Array
 from hpcenv.spec.recipe import load_recipe
 from hpcenv.spec.resources import megabytes, minutes
 from hpcenv.spec.site import load_site
-from hpcenv.verify.explain import findings_in_text
 from tests.spec.test_job_files import JOB
 
 ROOT = Path(__file__).parents[2]
@@ -111,7 +111,7 @@ CASES = {
         "JobId=5 JobName=a\n JobState=FAILED Reason=None ExitCode=1:0 StdOut=/a%j",
     ),
     "log": (of_text(findings_in_text), "ImportError: libcublas.so.10.0: cannot open shared object file"),
-    "selector": (of_text(lambda text: selecting.select([], text)), "a,model=b*,since=2026-01-01"),
+    "selector": (of_text(lambda text: selectors.select([], text)), "a,model=b*,since=2026-01-01"),
     "labels.json": (classifiers.labels_in, '{"id2label": {"0": "a", "1": "b"}}'),
 }
 

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import hpcenv
-from hpcenv.provision import bundle
+from hpcenv.provision import tarball
 from tests.channel import write_channel
 from tests.serving import serving
 
@@ -39,12 +39,12 @@ def fill(root: Path, url: str) -> None:
 
 def without_paths(export: Path, scratch: str) -> None:
     """An import reads none of the paths that its description holds."""
-    with bundle.opened(export) as reader:
+    with tarball.opened(export) as reader:
         texts = {name: reader.text(name).replace(scratch, "/root-of-store") for name in reader.sums if "/" not in name}
         files = {name: Path(scratch, "cache", Path(name).name) for name in reader.sums if "/" in name}
         for name, path in files.items():
             reader.copy(name, path)
-    bundle.write(export, texts, files, hpcenv.Progress())
+    tarball.write(export, texts, files, hpcenv.Progress())
 
 
 def main(number: str) -> None:

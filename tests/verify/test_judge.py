@@ -9,9 +9,9 @@ from hpcenv.cuda import smi
 from hpcenv.spec.gpu import Gpu, GpuInventory
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.packages import Package
-from hpcenv.verify.facts import Survey
+from hpcenv.verify.facts import NodeFacts
 from hpcenv.verify.judge import judge
-from hpcenv.verify.staging import libraries_of
+from hpcenv.verify.stage import libraries_of
 from tests.builds import TENSORFLOW, conda_build
 
 BUILD = conda_build(
@@ -63,7 +63,7 @@ def report_on(tmp_path):
                 (tmp_path / f"{name}.json").write_text(json.dumps(result))
         (tmp_path / "entered").touch()
         outcome = Outcome(job_id="7", state=state, exit_code=1)
-        return judge(BUILD, tmp_path, Survey(variables, gpus), outcome, stderr="", gpus=requested, floor=0.7)
+        return judge(BUILD, tmp_path, NodeFacts(variables, gpus), outcome, stderr="", gpus=requested, floor=0.7)
 
     return report
 

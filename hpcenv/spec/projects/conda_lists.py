@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from urllib.parse import unquote
 
 from hpcenv.errors import InputError
+from hpcenv.redact import without_credentials
 from hpcenv.spec.packages import Artifact, Request, Solution
 from hpcenv.spec.projects.environment import add_conda
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
-from hpcenv.spec.text import without_credentials
 
 _URL = re.compile(
     r"(?P<channel>(?:https?|file)://\S+)/(?P<subdir>[\w-]+)/"

@@ -12,9 +12,10 @@ from packaging.utils import canonicalize_name
 
 from hpcenv import folders
 from hpcenv.errors import InputError, suggest
+from hpcenv.redact import without_credentials
 from hpcenv.spec.document import MAX_BYTES
 from hpcenv.spec.projects.project import Project
-from hpcenv.spec.text import read_text, without_credentials
+from hpcenv.spec.text import read_text
 
 MAX_FILES = 100
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}

@@ -1,0 +1,81 @@
+"""`submit`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcenv.errors import InputError
+from hpcenv.launch.logs import Writer
+from hpcenv.launch.submit import paths_to_stage, runs_here, submit_job
+from hpcenv.launch.wait import wait_for_job
+from hpcenv.planner.fit import build_for_job
+from hpcenv.progress import Progress
+from hpcenv.spec.job import Array, Job, Requeue, Step
+from hpcenv.spec.resources import Resources, minutes
+from hpcenv.spec.results import Submitted
+from hpcenv.workspace import SiteChoice, Workspace
+
+
+def wait_and_explain(made: Submitted, workspace: Workspace, output: Writer | None) -> Submitted:
+    """A job that has just been submitted, once it has ended, with the causes if it failed."""
+    status = wait_for_job(str(made.job_id), workspace, output)
+    made = made.model_copy(update=dict(status))
+    if status.state == "COMPLETED" or status.folder is None:
+        return made
+    from hpcenv.api.explain import explain
+
+    return made.model_copy(update={"findings": explain(status.folder, site=workspace.site).findings})
+
+
+def submit(
+    name: str,
+    command: Sequence[str],
+    *,
+    resources: Resources | None = None,
+    array: str | None = None,
+    after: Sequence[str] = (),
+    requeue: bool = False,
+    signal_before: int = 120,
+    max_requeues: int = 10,
+    stage: Sequence[str | Path] = (),
+    binds: Sequence[str] = (),
+    local: bool = False,
+    wait: bool = False,
+    output: Writer | None = None,
+    dry_run: bool = False,
+    ignore_misfit: bool = False,
+    site: SiteChoice = None,
+    progress: Progress | None = None,
+) -> Submitted:
+    """Run a command in an environment's current build, as a job. A job that fails does not raise: see `state`.
+
+    It starts once the jobs in `after` have succeeded. With `requeue`, the command gets SIGUSR1 `signal_before` seconds
+    from the time limit, and is then run again. With `wait`, `output` gets its logs as they grow.
+    """
+    workspace = Workspace(site, progress)
+    if isinstance(command, str) or not command:
+        raise InputError("expected a command, word by word", fix=f"write `hpcenv submit {name} -- python train.py`")
+    if name.endswith((".yaml", ".yml", ".json")) and not workspace.builds.exists(name):
+        raise InputError("a job file takes no command", fix="give it values with --set NAME=VALUE")
+    here = runs_here(workspace, local=local, dry_run=dry_run)
+    asked = (resources or Resources()).over(Resources(job_name=name))
+    request = asked if here else workspace.site.apply(asked)
+    build = build_for_job(name, None if here or dry_run else request, workspace, ignore_misfit=ignore_misfit)
+    if build.image and command[0] in ("srun", "sbatch", "mpirun"):
+        workspace.progress.warn(f"{command[0]} would be looked for inside the image, which seldom has it")
+    if requeue and here:
+        raise InputError("only Slurm can requeue a job", fix="leave out --requeue")
+    if requeue and request.time and minutes(request.time) * 60 <= signal_before:
+        raise InputError(
+            f"the job would be warned {signal_before} s before a time limit of {request.time}",
+            fix="ask for more time with -t, or less with --signal-before",
+        )
+    job = Job(
+        steps=(Step(command=tuple(command), build=build),),
+        resources=request,
+        binds=workspace.binds(binds, [build]),
+        array=Array.checked(array) if array is not None else None,
+        requeue=Requeue(seconds=signal_before, most=max_requeues) if requeue else None,
+        stage=paths_to_stage(stage),
+    )
+    made = submit_job(job, "batch", workspace, here=here, after=after, dry_run=dry_run)
+    return wait_and_explain(made, workspace, output) if wait and not dry_run else made

@@ -1,0 +1,1 @@
+"""Turn a build spec into a published build."""

@@ -1,0 +1,49 @@
+"""The table of known failures."""
+
+import functools
+import tomllib
+from importlib import resources
+from typing import Literal
+
+from hpcenv.spec.model import Model
+
+Rank = Literal["root", "error", "warning", "symptom", "last-resort"]
+
+
+class Sign(Model):
+    """Something that a log may show. catalogue.toml describes the fields."""
+
+    id: str
+    lines: tuple[str, ...] = ()
+    reason: str | None = None
+    unless: str | None = None
+    source: str
+
+    @property
+    def patterns(self) -> tuple[str, ...]:
+        if self.reason is None:
+            return self.lines
+        # As scontrol prints it, and as squeue does.
+        reason = f"(?P<reason>{self.reason})(?![a-z])"
+        return (*self.lines, f"JobState=PENDING Reason={reason}", rf" PD .{{0,80}}\({reason}")
+
+
+class Failure(Sign):
+    rank: Rank = "error"
+    cause: str
+    fix: str
+    explains: tuple[str, ...] = ()
+    only_with: tuple[str, ...] = ()
+    without_gpu: Literal["harmless", "fatal"] | None = None
+    packages: tuple[str, ...] = ()
+
+
+class Catalogue(Model):
+    failure: tuple[Failure, ...]
+    context: tuple[Sign, ...]
+
+
+@functools.cache
+def catalogue() -> Catalogue:
+    text = resources.files("hpcenv.diagnose").joinpath("catalogue.toml").read_text(encoding="utf-8")
+    return Catalogue.model_validate(tomllib.loads(text))

@@ -1,0 +1,1 @@
+"""Make every decision about a build, before anything is installed."""

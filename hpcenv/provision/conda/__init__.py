@@ -1,0 +1,1 @@
+"""Solve and install conda packages, with py-rattler."""

@@ -1,0 +1,45 @@
+"""Where each conda channel is, at this site."""
+
+import functools
+from collections.abc import Sequence
+
+from hpcenv.errors import InputError
+from hpcenv.provision.context import InstallContext
+from hpcenv.redact import without_credentials
+from hpcenv.spec.packages import Artifact
+
+
+@functools.cache
+def _url(channel: str, alias: str | None = None) -> str:
+    import rattler
+    from rattler.exceptions import InvalidChannelError, InvalidUrlError
+
+    try:
+        config = rattler.ChannelConfig(f"{alias.rstrip('/')}/") if alias else rattler.ChannelConfig()
+        return rattler.Channel(channel, config).base_url.rstrip("/")
+    except (InvalidChannelError, InvalidUrlError) as error:
+        said = without_credentials(f"{channel!r} is not a conda channel: {error}")
+        raise InputError(said, fix="give its name or its URL") from None
+
+
+def url_of(channel: str, context: InstallContext) -> str:
+    """The profile's word comes first, and then conda's own settings. A public channel's URL counts as its name."""
+    name = channel.removeprefix(_url("x").removesuffix("x")).rstrip("/")
+    mirrors, network = context.mirrors, context.network
+    if name.endswith("/pkgs/main"):
+        # A lock gives Anaconda's own channel by its URL.
+        own = mirrors.channels.get("defaults") or next(
+            (url for url in network.channels.get("defaults", ()) if url.endswith("/main")), ""
+        )
+        name = own if "://" in own else name
+    if "://" in (mapped := mirrors.channels.get(name, "")):
+        return _url(mapped)
+    if not mirrors.conda and len(urls := network.channels.get(name, ())) == 1:
+        name = urls[0]
+    return _url(name, mirrors.conda or network.channel_alias)
+
+
+def locate(pins: Sequence[Artifact], context: InstallContext) -> list[Artifact]:
+    """Pinned packages, with the URLs that they have at this site."""
+    urls = {channel: url_of(channel, context) for channel in {pin.channel or "" for pin in pins}}
+    return [pin.model_copy(update={"url": f"{urls[pin.channel or '']}/{pin.subdir}/{pin.file}"}) for pin in pins]

@@ -1,0 +1,1 @@
+"""Pull, build and inspect images, with Apptainer or Singularity."""

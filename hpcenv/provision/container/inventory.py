@@ -1,0 +1,71 @@
+"""Look inside a pulled image: how it starts here, its Python and its packages."""
+
+import json
+
+from hpcenv import folders, process
+from hpcenv.provision.container.runtime import runtime_variables
+from hpcenv.provision.context import InstallContext
+from hpcenv.render.entering import run_command
+from hpcenv.render.scripts import activation_script
+from hpcenv.spec.build import Build
+from hpcenv.spec.packages import Package, framework_among
+
+_STARTED = "hpcenv: started"
+_FIND_PYTHON = f"""
+echo '{_STARTED}'
+for python in python3 python; do
+    "$python" -c "$0" 2>/dev/null && break
+done
+"""
+_GPU_PACKAGES = ("tensorflow-gpu", "paddlepaddle-gpu", "nvidia-cudnn", "jax-cuda")
+
+
+def read_inventory(build: Build, context: InstallContext) -> Build:
+    """The build, with what its image shows. One that does not start here may still start on a node."""
+    assert build.image is not None
+    program = (folders.NODE_PROGRAMS / "list_packages.py").read_text()
+    runtime = build.image.runtime.model_copy(update={"user_namespace": True})
+    unprivileged = build.model_copy(update={"image": build.image.model_copy(update={"runtime": runtime})})
+    refusals = []
+    with context.scratch() as scratch, context.progress.task("looking inside the image"):
+        # Root without all its capabilities, as in another container, needs a user namespace.
+        for attempt in (build, unprivileged):
+            command = run_command(activation_script(attempt), ["sh", "-c", _FIND_PYTHON, program])
+            # An image that is unpacked to be run can be left behind if it fails to start.
+            done = context.run(command, cwd=scratch, timeout=1800, variables=runtime_variables(TMPDIR=str(scratch)))
+            if _STARTED in done.stdout:
+                return _with_contents(attempt, done.stdout.partition(_STARTED)[2].strip(), context)
+            refusals.append(process.tail(done.stderr, lines=3))
+    context.progress.warn(
+        f"no shell starts in the image on this machine, so its packages are not known:\n{refusals[0]}\n"
+        "If only compute nodes run containers, pull it again with --as-job --force."
+    )
+    return build.model_copy(update={"python": "python3" if build.framework else None})
+
+
+def _with_contents(build: Build, output: str, context: InstallContext) -> Build:
+    if not output.endswith("}"):
+        context.progress.note("the image has no Python 3.6 or later, so `verify` can check only the driver")
+        return build.model_copy(update={"framework": None})
+    found = json.loads(output.splitlines()[-1])
+    packages = tuple(Package(**package) for package in found["packages"])
+    framework = framework_among(packages)
+    if build.framework and not framework:
+        context.progress.warn(f"the recipe promises {build.framework}, which is not among the image's packages")
+    gpu = build.gpu or found["cuda"] or any(package.name.startswith(_GPU_PACKAGES) for package in packages)
+    return build.model_copy(
+        update={
+            "python": found["python"],
+            "packages": packages,
+            "framework": framework or build.framework,
+            "gpu": gpu,
+            "cuda": "image" if gpu else None,
+        }
+    )
+
+
+def output_of(build: Build, script: str, context: InstallContext) -> str:
+    """What a line of sh prints in an image that has been inspected."""
+    with context.scratch() as scratch:
+        command = run_command(activation_script(build), ["sh", "-c", script])
+        return context.run(command, cwd=scratch, timeout=1800, variables=runtime_variables(TMPDIR=str(scratch))).stdout

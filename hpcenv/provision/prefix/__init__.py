@@ -1,0 +1,1 @@
+"""Fill, finish, check and pack the folder of an environment."""

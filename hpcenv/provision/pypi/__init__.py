@@ -1,0 +1,1 @@
+"""Solve, build and install PyPI packages, with uv."""

@@ -1,0 +1,166 @@
+"""Run uv with the indexes, proxies and certificates that the request, the profile and pip's settings give."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uv
+from packaging.utils import canonicalize_name
+
+from hpcenv import process
+from hpcenv.errors import HpcenvError, InputError
+from hpcenv.provision import space
+from hpcenv.provision.conda.platforms import architecture_of, this_platform
+from hpcenv.provision.context import InstallContext
+from hpcenv.provision.prefix import distributions
+from hpcenv.redact import without_credentials
+from hpcenv.spec.packages import Indexes, Request, SolveTarget, spec_name
+from hpcenv.spec.versions import numbers
+
+# Meant for the user's own Python, these would send packages elsewhere or break source builds.
+_FOREIGN = (
+    "PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_COMPILE_BYTECODE", "UV_NO_CACHE",
+    "UV_NO_INSTALLER_METADATA", "UV_NO_VERIFY_HASHES",
+)  # fmt: skip
+# The versions of glibc that uv has a platform for.
+_MANYLINUX = (17, 28, *range(31, 41))
+
+
+@dataclass(frozen=True)
+class Uv:
+    """uv, set to work on one prefix."""
+
+    prefix: Path
+    request: Request
+    aim: SolveTarget
+    context: InstallContext
+    origins: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def python_runs(self) -> bool:
+        """False for another architecture, and for a folder that is to go on top of an image's own Python."""
+        return self.aim.platform == this_platform() and (self.prefix / "bin/python").exists()
+
+    @property
+    def site(self) -> Path:
+        return distributions.site_packages(self.prefix)[0]
+
+    @property
+    def interpreter(self) -> str:
+        return str(self.prefix / "bin/python") if self.python_runs else sys.executable
+
+    @property
+    def indexes(self) -> Indexes:
+        """A file's own default comes before the profile's, and that before pip's."""
+        own, usual = self.request.indexes, self.context.network.indexes
+        public = re.fullmatch(r"https://pypi\.(python\.)?\w{3}/simple/?", own.default or "")
+        lists = {key: (*getattr(own, key), *getattr(usual, key)) for key in ("extra", "find_links", "trusted_hosts")}
+        default = (None if public else own.default) or self.context.mirrors.pypi or usual.default
+        return Indexes(default=default, no_index=own.no_index or usual.no_index, **lists)
+
+    def machine_options(self) -> list[str]:
+        options = [f"--python={self.interpreter}"]
+        if not self.python_runs:
+            options.append(f"--python-version={self.site.parent.name.removeprefix('python')}")
+        if self.aim.platform != this_platform():
+            options.append("--only-binary=:all:")
+        if self.aim.glibc:
+            minor = max((known for known in _MANYLINUX if known <= numbers(self.aim.glibc)[1]), default=_MANYLINUX[0])
+            options.append(f"--python-platform={architecture_of(self.aim.platform)}-manylinux_2_{minor}")
+        return options
+
+    def attempt(
+        self,
+        *arguments: str | Path,
+        scratch: Path,
+        stdin: str = "",
+        watch: Callable[[str], None] | None = None,
+        exact: bool = False,
+    ) -> subprocess.CompletedProcess[str]:
+        """With `exact`, every file is given by its URL, and the indexes serve only for their passwords."""
+        indexes = self.indexes
+        variables: dict[str, str | None] = {**self.context.variables, **dict.fromkeys(_FOREIGN)}
+        variables |= self.context.network.pip.variables()
+        variables |= {"UV_CACHE_DIR": str(self.context.cache / "uv"), "TMPDIR": str(scratch), "NO_COLOR": "1"}
+        # A package that is built from source finds conda's compilers and tools, and git never waits for a password.
+        path = self.context.variables.get("PATH") or os.environ.get("PATH", os.defpath)
+        variables |= {"PATH": f"{self.prefix}/bin:{path}" if self.python_runs else path, "GIT_TERMINAL_PROMPT": "0"}
+        # Not flags: a URL may hold a password, and other users can read command lines.
+        variables |= {"UV_DEFAULT_INDEX": _filled(indexes.default)} if indexes.default else {}
+        for name, places, separator in (
+            ("UV_EXTRA_INDEX_URL", indexes.extra, " "),
+            ("UV_FIND_LINKS", () if exact else indexes.find_links, ","),
+            ("UV_INSECURE_HOST", indexes.trusted_hosts, " "),
+        ):
+            if places:
+                variables[name] = separator.join(filter(None, [*map(_filled, places), os.environ.get(name)]))
+        # Whoever lists extra indexes for pip expects the best version of any; uv would stop at the first to have one.
+        if indexes.extra and "UV_INDEX_STRATEGY" not in os.environ:
+            variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
+        # A site's proxy has its own certificate authority, which only the system's store knows.
+        command = [uv.find_uv_bin(), *arguments, "--system-certs", "--no-python-downloads"]
+        command += ["--no-index"] if indexes.no_index and not exact else []
+        # In a folder of its own, uv finds no settings of whatever project the user is in.
+        return self.context.run(command, variables=variables, cwd=scratch, stdin=stdin, watch=watch)
+
+    def run(self, *arguments: str | Path, scratch: Path, stdin: str = "") -> str:
+        done = self.attempt(*arguments, scratch=scratch, stdin=stdin)
+        if done.returncode != 0:
+            raise self.explain(done.stderr)
+        return done.stdout
+
+    def explain(self, output: str) -> HpcenvError:
+        output = without_credentials(output)
+        said = process.tail(output[max(output.find("error:"), 0) :].removeprefix("error: "), lines=20)
+        said = re.sub(r"there is no version of (\S+)", lambda found: self._absent(found[1]), said)
+        said = re.sub(r" @ file://\S*/hpcenv-\w+/[\w.]+-([^-]+)-py3-none-any.whl", r"==\1 (already there)", said)
+        if "No solution found" in output:
+            return self._conflict(said)
+        if re.search(r"Git operation failed|git executable not found", output, re.IGNORECASE):
+            fix = "check the repository's URL and revision, and that `git clone` works for it here"
+        elif "Failed to build" in output:
+            fix = (
+                "take that package from conda, or choose a version or a --python that has a wheel; "
+                "one that needs the framework in order to build goes under `build:` in a recipe"
+            )
+        elif re.search(r"\b40[13]\b", said):
+            fix = "the index wants a password: put it in ~/.netrc"
+        elif "Hash mismatch" in output:
+            fix = "the file is not the one that was pinned: try again, and tell the mirror's owner if it recurs"
+        else:
+            fix = "check the network; behind a firewall, set mirrors.pypi in the site profile"
+        return space.shortage_in(output) or HpcenvError(f"cannot install the PyPI packages:\n{said}", fix=fix)
+
+    def _absent(self, requirement: str) -> str:
+        """A package that is there already is the only one of its name that uv is shown."""
+        there = distributions.installed(self.prefix).get(canonicalize_name(spec_name(requirement)))
+        return (
+            f"conda provides {there.name} {there.version}, not {requirement}"
+            if there
+            else f"there is no version of {requirement}"
+        )
+
+    def _conflict(self, said: str) -> InputError:
+        words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w", said)}
+        lines = [f"{where}: asks for {name}" for name, where in self.origins.items() if name in words - {"python"}]
+        fix = "check their spelling and versions"
+        if re.search(r"Python (ABI|implementation|version)|requires Python|depends on Python", said):
+            fix += ", or choose another Python, as with --python 3.9"
+        if self.request.as_of:
+            fix += f"; only files from before the end of {self.request.as_of} count"
+        if (self.prefix / "conda-meta").is_dir():
+            fix += (
+                ". PyPI never replaces a conda package: "
+                "if one of those is in the way, give the version that is needed among the conda packages"
+            )
+        return InputError("\n".join(["the PyPI packages cannot be installed:", said, *lines[:8]]), fix=fix)
+
+
+def _filled(url: str) -> str:
+    if unset := [name for name in re.findall(r"\$\{(\w+)\}", url) if name not in os.environ]:
+        raise InputError(f"{without_credentials(url)} uses ${{{unset[0]}}}, which is not set", fix="export it first")
+    return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], url)

@@ -1,0 +1,110 @@
+"""One user's store and site, as every workflow sees them."""
+
+import functools
+import re
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from hpcenv import folders
+from hpcenv.errors import HpcenvError, InputError
+from hpcenv.launch import slurm
+from hpcenv.progress import Progress
+from hpcenv.provision.context import InstallContext
+from hpcenv.provision.network import read_network_settings
+from hpcenv.spec.build import Build
+from hpcenv.spec.build_spec import BuildSpec
+from hpcenv.spec.recipe import load_recipe, recipe_files
+from hpcenv.spec.site import Site, load_site
+from hpcenv.store import files
+from hpcenv.store.builds import Builds
+from hpcenv.store.jobs import Jobs
+from hpcenv.store.layout import Layout
+from hpcenv.store.observations import Observations
+from hpcenv.store.reports import Reports
+
+SiteChoice = Site | str | Path | None
+
+
+class Workspace:
+    def __init__(self, site: SiteChoice = None, progress: Progress | None = None) -> None:
+        self.site = site if isinstance(site, Site) else load_site(site)
+        self.progress = progress or Progress()
+        storage = self.site.storage
+        self.layout = Layout(folders.home(storage.home))
+        files.refuse_newer(self.layout)
+        root = storage.builds or self.layout.home / "builds"
+        self.builds = Builds(self.layout, root, job_is_active=slurm.is_active, shared=storage.shared)
+        self.jobs = Jobs(self.layout)
+        self.reports = Reports(self.layout)
+        self.observations = Observations(self.layout)
+
+    @functools.cached_property
+    def context(self) -> InstallContext:
+        storage = self.site.storage
+        return InstallContext(
+            cache=folders.cache(storage.cache),
+            tmp=storage.tmp or Path(tempfile.gettempdir()),
+            mirrors=self.site.mirrors,
+            network=read_network_settings(),
+            kept=self.layout.wheels,
+            threads=self.site.login_threads if slurm.on_login_node() else slurm.allocated_cpus(),
+            progress=self.progress,
+        )
+
+    @property
+    def cores(self) -> int:
+        return self.context.cores
+
+    def build_of(self, name: str) -> Build:
+        """The current build of an environment, whether or not its files are still there."""
+        if not self.builds.exists(name) and name in recipe_files():
+            raise InputError(
+                f"there is no environment {name!r} yet, only a recipe of that name",
+                fix=f"make it with `hpcenv {_command_for(name)} {name}`",
+            )
+        return self.builds.current(name)
+
+    def usable_build(self, name: str) -> Build:
+        build = self.build_of(name)
+        if not build.witness.exists():
+            raise HpcenvError(
+                f"the files of {name} are gone from {build.stored}, perhaps in a purge of scratch",
+                fix="adopt it again" if build.origin == "adopted" else f"run `hpcenv repair {name}`",
+            )
+        return build
+
+    def stored_spec(self, build: Build) -> BuildSpec | None:
+        """The spec that a build was made from, with the installed packages as its pins; None if it cannot be read."""
+        try:
+            return self.required_spec(build)
+        except HpcenvError:
+            return None
+
+    def required_spec(self, build: Build) -> BuildSpec:
+        if build.origin != "built":
+            raise InputError(
+                f"{build.name} was adopted, so hpcenv has no lock for it",
+                fix="list its packages with `conda env export` or `pip freeze`, and give that file to `hpcenv create`",
+            )
+        path = self.builds.layout_of(build.name).order(build.id)
+        return files.load(path, BuildSpec, fix=f"make {build.name} again from its recipe or its lock, with --force")
+
+    def binds(self, asked: Sequence[str], builds: Sequence[Build]) -> tuple[str, ...]:
+        """The profile's binds and the user's, whose sources are made absolute and must exist."""
+        if asked and not any(build.image for build in builds):
+            self.progress.warn("--bind has no effect outside a container")
+            return ()
+        own = []
+        for bind in (entry for group in asked for entry in group.split(",") if entry):
+            source, colon, rest = bind.partition(":")
+            if not source or not folders.expand(source).exists():
+                raise InputError(f"--bind {bind}: there is no {source!r}", fix="write it as FOLDER or FOLDER:/TARGET")
+            if colon and not re.fullmatch(r"/[^:]*(:r[ow])?", rest):
+                raise InputError(f"--bind {bind}: {rest!r} is not a full path", fix="write it as FOLDER:/TARGET[:ro]")
+            own.append(f"{folders.expand(source)}{colon}{rest}")
+        return (*self.site.containers.binds, *own)
+
+
+def _command_for(recipe: str) -> str:
+    return load_recipe(recipe).command
