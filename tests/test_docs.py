@@ -4,10 +4,12 @@ import json
 import re
 from pathlib import Path
 
+import jinja2
 import jsonschema
 import pytest
 import typer
 import yaml
+from jinja2 import meta, nodes
 
 import hpcenv
 from hpcenv.cli.commands import app_for
@@ -15,6 +17,7 @@ from tools.schemas import FOLDER, schemas
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+TEMPLATES = sorted(path.name for path in (ROOT / "templates").iterdir())
 
 
 def names_in(schema):
@@ -55,3 +58,46 @@ def test_every_command_and_function_is_in_the_reference():
     words = set(re.findall(r"`([\w-]+)", (ROOT / "docs/commands.md").read_text()))
     commands = typer.main.get_command(app_for("")).commands
     assert {*commands, *(name for name in hpcenv.__all__ if name.islower())} <= words
+
+
+def parse_template(name):
+    return jinja2.Environment().parse((ROOT / "templates" / name).read_text())
+
+
+def variables_used_by(name):
+    """The variables that a template reads and does not set itself."""
+    tree = parse_template(name)
+    # jinja2.meta compiles the template, so each of its filters must exist.
+    for node in tree.find_all(nodes.Filter):
+        tree.environment.filters.setdefault(node.name, str)
+    # It also reports a variable that is set inside an `if`.
+    assigned = {node.target.name for node in tree.find_all(nodes.Assign)}
+    return meta.find_undeclared_variables(tree) - assigned
+
+
+def template_table():
+    """The table in templates.md: for each template and column, the names in backticks."""
+    table = {}
+    page = (ROOT / "docs/templates.md").read_text()
+    for name, includers, variables in re.findall(r"^\| `(\S+\.j2)` \|.+\|(.+)\|(.+)\|$", page, re.MULTILINE):
+        table[name] = {"included by": quoted_names(includers), "variables": quoted_names(variables)}
+    return table
+
+
+def quoted_names(text):
+    return set(re.findall(r"`([^`]+)`", text))
+
+
+def test_every_template_has_a_row():
+    assert sorted(template_table()) == TEMPLATES
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_templates_row_lists_the_variables_that_it_uses(name):
+    assert variables_used_by(name) <= template_table()[name]["variables"]
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_templates_row_lists_the_templates_that_include_it(name):
+    includers = {other for other in TEMPLATES if name in meta.find_referenced_templates(parse_template(other))}
+    assert template_table()[name]["included by"] == includers
