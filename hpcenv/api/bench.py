@@ -19,13 +19,16 @@ from hpcenv.launch.wait import wait_for_job
 from hpcenv.progress import Confirm, Progress
 from hpcenv.spec.bench import BenchRun, Case, DataFormat, Device
 from hpcenv.spec.build import Build
+from hpcenv.spec.frameworks import (
+    FRAMEWORKS,
+    framework_titles,
+)
 from hpcenv.spec.resources import Resources
 from hpcenv.verify.data import SUBSET
 from hpcenv.workspace import SiteChoice, Workspace
 
 _USUAL = Resources(job_name="hpcenv-bench", time="1:00:00", cpus_per_task=4, mem="8G")
 _MOST_CASES = 1000
-_DISTRIBUTED = ("paddle", "pytorch")
 
 
 def run_benchmark(
@@ -130,8 +133,10 @@ def _tasks(
     build: Build, lock: str, works: Sequence[tuple[Case, dict[str, Any]]], workspace: Workspace, *, mixed: bool
 ) -> Iterator[Task]:
     framework, first = build.framework and build.framework.name, works[0][0]
-    if first.trainers > 1 and framework not in _DISTRIBUTED:
-        raise InputError(f"--trainers needs Paddle or PyTorch, and {build.name} has neither", fix="leave it out")
+    if first.trainers > 1 and not (framework and FRAMEWORKS[framework].has_trainers):
+        raise InputError(
+            f"--trainers needs {framework_titles(with_trainers=True)}, which {build.name} lacks", fix="leave it out"
+        )
     on_cpu = first.device == "gpu" and mixed and not build.gpu
     if on_cpu:
         workspace.progress.note(f"{build.name} is built for the CPU, so it runs there, for comparison")

@@ -22,8 +22,9 @@ from hpcenv.provision.container import references
 from hpcenv.provision.downloads import local_path
 from hpcenv.redact import without_credentials
 from hpcenv.spec.build_spec import BuildSpec
+from hpcenv.spec.conda_spec import CondaSpec, spec_name
 from hpcenv.spec.model import checked_name, day
-from hpcenv.spec.packages import Manager, Package, Request, spec_name
+from hpcenv.spec.packages import Manager, Package, Request
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment, Plan
@@ -155,7 +156,7 @@ def _planned_modules(recipe: Recipe, workspace: Workspace, *, named_by_user: boo
 
 def _as_asked(spec: str, manager: Manager) -> Package:
     name = spec_name(spec)
-    constraint = re.sub(r"^\[.*?\]", "", spec.rpartition("::")[2].strip()[len(name) :]).strip()
+    constraint = re.sub(r"^\[.*?\]", "", CondaSpec.parse(spec).constraint).strip()
     return Package(name=name, version=constraint or "*", manager=manager)
 
 

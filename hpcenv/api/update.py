@@ -20,7 +20,8 @@ from hpcenv.provision.prefix import contents, integrity, package_cache
 from hpcenv.provision.prefix.damage import find_damage
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec
-from hpcenv.spec.packages import Manager, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.packages import Manager
 from hpcenv.spec.projects.environment import add_conda
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project

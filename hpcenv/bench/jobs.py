@@ -15,6 +15,9 @@ from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Confirm
 from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build
+from hpcenv.spec.frameworks import (
+    framework_titles,
+)
 from hpcenv.spec.job import Array, Job, Step
 from hpcenv.spec.resources import Resources, megabytes
 from hpcenv.spec.roles import Role
@@ -39,7 +42,7 @@ def with_framework(name: str, request: Resources | None, workspace: Workspace, *
     build = build_for_job(name, request, workspace, ignore_misfit=False)
     if not build.python or (needed and not build.framework):
         raise InputError(
-            f"{name} has no {'TensorFlow, PyTorch, JAX or Paddle' if build.python else 'Python 3.6 or later'}",
+            f"{name} has no {framework_titles() if build.python else 'Python 3.6 or later'}",
             fix="name another environment; `hpcenv list` shows each one's framework",
         )
     return build

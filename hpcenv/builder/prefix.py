@@ -23,7 +23,8 @@ from hpcenv.provision.prefix.populate import populate
 from hpcenv.provision.pypi import venv
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec
-from hpcenv.spec.packages import Solution, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.packages import Solution
 from hpcenv.spec.recipe import Recipe
 from hpcenv.store import files
 from hpcenv.verify.imports import check_imports, check_imports_in_job, observed_requirements, raise_on_failure

@@ -26,8 +26,10 @@ from hpcenv.redact import without_credentials
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script, source_script
 from hpcenv.spec.build import Build, ModuleSetup
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES
 from hpcenv.spec.job import Job, Step
-from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Artifact, Solution, spec_name
+from hpcenv.spec.packages import Artifact, Solution
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.source import SourceBuild

@@ -10,7 +10,8 @@ from packaging.utils import canonicalize_name
 from hpcenv.cuda import module_names, wheels
 from hpcenv.cuda.tables import Stack, stack_for
 from hpcenv.spec.build import Build
-from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Framework, Package, Request
+from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES
+from hpcenv.spec.packages import Framework, Package, Request
 from hpcenv.spec.recipe import CudaSource, Recipe
 from hpcenv.spec.versions import major, numbers, release
 

@@ -8,7 +8,12 @@ from packaging.utils import canonicalize_name
 
 from hpcenv.cuda.module_names import is_cuda_module
 from hpcenv.cuda.tables import has_wheel, stacks_of
-from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Framework, Package, Request, framework_among, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.frameworks import (
+    FRAMEWORK_PACKAGES,
+    GPU_PREFIXES,
+)
+from hpcenv.spec.packages import Framework, Package, Request, framework_among
 from hpcenv.spec.recipe import CudaSource
 from hpcenv.spec.versions import at_least, release
 
@@ -88,11 +93,7 @@ def cuda_source(packages: Sequence[Package], modules: Sequence[str], *, wants_gp
     plain = by_name.get("tensorflow")
     optional = plain and plain.manager == "pip" and at_least(plain.version, "2.1")
     loaded = any(map(is_cuda_module, modules))
-    if (
-        by_name.keys() & {"tensorflow-gpu", "paddlepaddle-gpu"}
-        or any("jax-cuda" in name for name in by_name)
-        or (optional and (wants_gpu or loaded))
-    ):
+    if any(name.startswith(GPU_PREFIXES) for name in by_name) or (optional and (wants_gpu or loaded)):
         return "modules"
     return "pip" if "torch" in by_name and "+cu" in by_name["torch"].version else None
 

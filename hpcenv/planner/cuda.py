@@ -9,7 +9,11 @@ from hpcenv.cuda.tables import Stack, stack_for
 from hpcenv.errors import InputError
 from hpcenv.progress import Progress
 from hpcenv.provision.conda.platforms import platform_of, this_platform
-from hpcenv.spec.packages import Framework, Request, Solution, SolveTarget, framework_among, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.frameworks import (
+    CONDA_VARIANTS,
+)
+from hpcenv.spec.packages import Framework, Request, Solution, SolveTarget, framework_among
 from hpcenv.spec.recipe import CudaSource, Recipe
 from hpcenv.spec.site import Site
 from hpcenv.spec.target import Target
@@ -146,12 +150,8 @@ _USUAL_GLIBC = "2.28"
 
 def could_use_gpu(request: Request) -> bool:
     """Whether conda would choose between a CPU and a GPU build of the framework, by what it finds on the machine."""
-    specs = [
-        spec
-        for spec in request.conda
-        if spec_name(spec).partition("-")[0] in ("pytorch", "tensorflow", "jax", "jaxlib")
-    ]
-    named = any(spec_name(spec) in ("pytorch", "tensorflow", "jax", "jaxlib") for spec in specs)
+    specs = [spec for spec in request.conda if spec_name(spec).partition("-")[0] in CONDA_VARIANTS]
+    named = any(spec_name(spec) in CONDA_VARIANTS for spec in specs)
     return named and not any("cpu" in spec for spec in specs) and "cpuonly" not in request.conda
 
 

@@ -12,8 +12,9 @@ from hpcenv.errors import InputError
 from hpcenv.planner import releases
 from hpcenv.provision.context import InstallContext
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import Request, exact_version, spec_name
-from hpcenv.spec.projects.exports import pinned, portable
+from hpcenv.spec.conda_spec import CondaSpec, spec_name, with_channel
+from hpcenv.spec.packages import Request, exact_version
+from hpcenv.spec.projects.exports import portable
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.versions import at_least, numbers, release
 
@@ -70,7 +71,7 @@ def unlocked(recipe: Recipe) -> Recipe:
 def _with_site_channels(recipe: Recipe, context: InstallContext) -> Recipe:
     request, note = recipe.request, context.progress.note
     assert request is not None
-    named = [spec.rpartition("::")[0] for spec in request.conda]
+    named = [CondaSpec.parse(spec).channel for spec in request.conda]
     moves: dict[str, tuple[str, ...]] = {}
     for channel in dict.fromkeys(filter(None, [*request.channels, *named])):
         mapped, urls = context.mirrors.channels.get(channel), context.network.channels.get(channel, ())
@@ -87,9 +88,9 @@ def _with_site_channels(recipe: Recipe, context: InstallContext) -> Recipe:
     specs = []
     for channel, spec in zip(named, request.conda, strict=True):
         targets = moves.get(channel, (channel,))
-        specs.append(f"{f'{targets[0]}::' if channel and len(targets) == 1 else ''}{spec.rpartition('::')[2]}")
+        specs.append(with_channel(spec, targets[0] if len(targets) == 1 else ""))
     replaced = [old for old, new in moves.items() if "://" not in new[0]]
-    if replaced and (request.exported or any((found := pinned(spec)) and found["build"] for spec in specs)):
+    if replaced and (request.exported or any(CondaSpec.parse(spec).build for spec in specs)):
         specs, changes = portable(specs, f"those of {' or '.join(replaced)}")
         for change in changes:
             note(change)

@@ -6,13 +6,17 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from hpcenv.errors import InputError
 from hpcenv.progress import Progress
-from hpcenv.spec.packages import Indexes, spec_name
+from hpcenv.spec.conda_spec import CondaSpec, spec_name
+from hpcenv.spec.frameworks import (
+    PYPI_NAMES,
+)
+from hpcenv.spec.packages import Indexes
 from hpcenv.spec.projects.exports import portable
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.site import Site
 
 _ON_PYPI = {
-    **dict.fromkeys(("pytorch", "pytorch-cpu", "pytorch-gpu"), "torch"),
+    **PYPI_NAMES,
     **dict.fromkeys(("opencv", "py-opencv"), "opencv-python"),
     "matplotlib-base": "matplotlib", "pytables": "tables", "python-graphviz": "graphviz", "msgpack-python": "msgpack",
     "seaborn-base": "seaborn", "dask-core": "dask", "brotli-python": "brotli", "python-tzdata": "tzdata",
@@ -23,9 +27,7 @@ _CUDA = re.compile(r"cudatoolkit|cudnn|cuda(-.*)?|pytorch-cuda|nccl|cupti")
 
 def _specifier(spec: str) -> str:
     """PyPI's spelling of a conda spec's versions. conda's `=1.19` means any 1.19."""
-    versions = re.sub(
-        r"(?<=[\w*])[= ][^=<>!,|]\S*$", "", spec.rpartition("::")[2].strip()[len(spec_name(spec)) :].strip()
-    )
+    versions = CondaSpec.parse(spec).versions
     if found := re.fullmatch(r"=? *(\d[\w.]*?)\.?\*?", versions):
         return f"=={found[1]}.*" if re.fullmatch(r"[\d.]+", found[1]) else f"=={found[1]}"
     try:

@@ -1,6 +1,5 @@
 """Packages: as asked for, as pinned, and as installed."""
 
-import re
 from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal
@@ -9,20 +8,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, StringConstraints
 
+from hpcenv.spec.conda_spec import CondaSpec
+from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES, FRAMEWORKS, FrameworkName
 from hpcenv.spec.model import FormatVersion, Line, Model
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 FileName = Annotated[str, StringConstraints(pattern=r"^[^/.][^/]*$")]
 Manager = Literal["conda", "pip"]
-FrameworkName = Literal["tensorflow", "pytorch", "paddle", "jax"]
-
-FRAMEWORK_PACKAGES: dict[str, FrameworkName] = {
-    **dict.fromkeys(("tensorflow", "tensorflow-cpu", "tensorflow-gpu"), "tensorflow"),
-    **dict.fromkeys(("torch", "pytorch", "pytorch-cpu", "pytorch-gpu"), "pytorch"),
-    **dict.fromkeys(("paddlepaddle", "paddlepaddle-gpu"), "paddle"),
-    "jax": "jax",
-}
-_TITLES = {"tensorflow": "TensorFlow", "pytorch": "PyTorch", "paddle": "Paddle", "jax": "JAX"}
 
 
 def _requirement(text: str) -> str:
@@ -34,11 +26,6 @@ def _requirement(text: str) -> str:
 
 
 PipRequirement = Annotated[Line, AfterValidator(_requirement)]
-
-
-def spec_name(spec: str) -> str:
-    """The package that a conda spec or PyPI requirement is about."""
-    return re.split(r"[^\w.-]", spec.rpartition("::")[2].strip(), maxsplit=1)[0].lower()
 
 
 def exact_version(requirement: str) -> str | None:
@@ -92,12 +79,12 @@ class Request(Model):
     def named_versions(self) -> list["Package"]:
         """The packages that are asked for by version."""
         groups: dict[Manager, tuple[str, ...]] = {"conda": self.conda, "pip": self.pip}
-        return [
-            Package(name=spec_name(spec), version=version[1], manager=manager)
-            for manager, specs in groups.items()
-            for spec in specs
-            if (version := re.search(r"^[\w:./-]+(?:\[.*\])?(?: *==?| ) *(\d+(?:\.\d+)*)", spec))
-        ]
+        packages = []
+        for manager, specs in groups.items():
+            for spec in map(CondaSpec.parse, specs):
+                if spec.named_version:
+                    packages.append(Package(name=spec.name, version=spec.named_version, manager=manager))
+        return packages
 
 
 class Package(Model):
@@ -201,11 +188,11 @@ class Framework(Model):
     version: Line
 
     def __str__(self) -> str:
-        return f"{_TITLES[self.name]} {self.version}".strip()
+        return f"{FRAMEWORKS[self.name].title} {self.version}".strip()
 
 
 def framework_among(packages: Iterable[Package]) -> Framework | None:
-    """Of several, TensorFlow comes first and JAX last, since some releases of TensorFlow depend on JAX."""
+    """The framework among these packages. Of several, it is the first in the table of frameworks."""
     versions = {str(canonicalize_name(package.name)): package.version for package in packages}
     found = (Framework(name=name, version=versions[key]) for key, name in FRAMEWORK_PACKAGES.items() if key in versions)
     return next(found, None)

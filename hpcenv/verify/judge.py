@@ -9,6 +9,9 @@ from pathlib import Path
 from hpcenv.cuda import needs
 from hpcenv.files import read_end
 from hpcenv.spec.build import Build
+from hpcenv.spec.frameworks import (
+    framework_titles,
+)
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.report import Check, Metrics, Report
 from hpcenv.verify import framework_checks, node_checks, setup_checks
@@ -128,7 +131,9 @@ class Examination:
             self._check_gpu_use(causes)
         if gpus > 1 and not has_all_reduce(self.build):
             self.checks.append(
-                Check.skipped("all-reduce", "Paddle needs a process for each GPU: try `bench run --trainers`")
+                Check.skipped(
+                    "all-reduce", f"{self.build.framework} needs a process for each GPU: try `bench run --trainers`"
+                )
             )
         elif gpus > 1:
             summed = functools.partial(framework_checks.all_reduce, self.probes["all_reduce"], self.log("all_reduce"))
@@ -146,7 +151,7 @@ class Examination:
         if not self.build.python or self.failed("allocation", "environment", "driver", "cuda-init"):
             self.checks.append(Check.skipped("gpu-used", why))
         else:
-            fix = "verify an environment with TensorFlow, PyTorch, JAX or Paddle; so far only the driver is proved"
+            fix = f"verify an environment with {framework_titles()}; so far only the driver is proved"
             self.checks.append(Check.failed("gpu-used", f"a GPU was requested and not used: {why}", fix=fix))
 
     def _check_gpu_use(self, causes: tuple[str, ...]) -> None:

@@ -10,6 +10,9 @@ from typing import Any
 from hpcenv import folders
 from hpcenv.cuda import needs
 from hpcenv.spec.build import Build
+from hpcenv.spec.frameworks import (
+    FRAMEWORKS,
+)
 from hpcenv.spec.job import Job, Step
 from hpcenv.verify.data import FILES, TrainingConfig
 
@@ -82,7 +85,7 @@ def libraries_of(build: Build) -> tuple[str, ...]:
 
 
 def has_all_reduce(build: Build) -> bool:
-    return not (build.framework and build.framework.name == "paddle")
+    return not (build.framework and FRAMEWORKS[build.framework.name].needs_process_per_gpu)
 
 
 def write_plan(stage: Stage, build: Build, *, gpus: int, training: TrainingConfig | None) -> None:

@@ -15,12 +15,17 @@ from hpcenv.provision.conda import channels
 from hpcenv.provision.conda.install import NETWORK_FIX, ask_rattler
 from hpcenv.provision.context import InstallContext, WorkerError
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Artifact, Request, SolveTarget, exact_version, spec_name
-from hpcenv.spec.projects.exports import pinned
+from hpcenv.spec.conda_spec import CondaSpec, spec_name, with_channel
+from hpcenv.spec.frameworks import (
+    CONDA_VARIANTS,
+    FRAMEWORK_PACKAGES,
+    PYPI_NAMES,
+)
+from hpcenv.spec.packages import Artifact, Request, SolveTarget, exact_version
 from hpcenv.spec.versions import major, release
 
 _ROUNDS = 30
-_ESSENTIAL = ("python", "cudatoolkit", "cudnn", "pytorch-cuda", "jaxlib", *FRAMEWORK_PACKAGES)
+_ESSENTIAL = ("python", "cudatoolkit", "cudnn", "pytorch-cuda", *CONDA_VARIANTS, *FRAMEWORK_PACKAGES)
 
 
 def solve_conda(
@@ -50,13 +55,14 @@ def _excerpt(message: str) -> str:
 
 def _looser(spec: str) -> list[str]:
     """The same version in any build, then any patch of its release. Python and the framework go no further."""
-    if not (found := pinned(spec)):
+    pin = CondaSpec.parse(spec)
+    if not pin.version:
         return []
-    name, version = found["name"], found["version"]
-    forms = [f"{name}={version}", f"{name}={release(version)}"]
-    if spec_name(spec) not in _ESSENTIAL:
-        forms += [f"{name}={major(version)}", name]
-    return [form for form in dict.fromkeys(forms) if form != spec and not (form == forms[0] and not found["build"])]
+    versions = [pin.version, release(pin.version)]
+    if pin.name not in _ESSENTIAL:
+        versions += [str(major(pin.version)), ""]
+    forms = list(dict.fromkeys(map(pin.at_version, versions)))
+    return forms if pin.build else forms[1:]
 
 
 @dataclass
@@ -71,7 +77,7 @@ class _Solver:
 
     def __post_init__(self) -> None:
         self.specs = {spec: spec for spec in self.request.conda}
-        named = filter(None, (spec.rpartition("::")[0] for spec in self.specs))
+        named = filter(None, (CondaSpec.parse(spec).channel for spec in self.specs))
         self._name_of = {channels.url_of(name, self.context): name for name in [*self.request.channels, *named]}
 
     def solve(self) -> list[Artifact]:
@@ -95,16 +101,16 @@ class _Solver:
             raise self._conflict(found)
         versions = {package.name: package.version for package in found}
         for asked, spec in self.specs.items():
-            name, was = spec_name(spec), pinned(asked)
-            if spec != asked and was and (was["build"] or was["version"] != versions.get(name)):
-                same = release(was["version"]) == release(versions.get(name, ""))
+            name, was = spec_name(spec), CondaSpec.parse(asked)
+            if spec != asked and was.version and (was.build or was.version != versions.get(name)):
+                same = release(was.version) == release(versions.get(name, ""))
                 say = self.context.progress.note if same else self.context.progress.warn
                 say(f"{self._where(asked)}took {name} {versions.get(name)}, since {asked} cannot be had here")
         return found
 
     def _qualified(self, spec: str) -> str:
-        channel, _, rest = spec.rpartition("::")
-        return f"{channels.url_of(channel, self.context)}::{rest}" if channel else rest
+        channel = CondaSpec.parse(spec).channel
+        return with_channel(spec, channels.url_of(channel, self.context)) if channel else spec
 
     def _ask(self, verb: str, specs: Sequence[str], **more: Any) -> Any:
         question: dict[str, Any] = {"channels": list(self._name_of), "specs": list(map(self._qualified, specs))}
@@ -158,10 +164,12 @@ class _Solver:
 
     def _missing(self, missing: list[str], offered: set[str]) -> InputError:
         places = " or ".join(self.request.channels)
-        lines = [f"{self._where(spec)}{spec!r} is not on {spec.rpartition('::')[0] or places}" for spec in missing]
-        name, found = spec_name(missing[0]), pinned(missing[0])
-        for_pip = {"pytorch": "torch"}.get(name, name) + (f"=={found['version']}" if found else "")
-        other = "choose another version" if name in offered else "check its spelling, or add the channel that has it"
+        lines = [f"{self._where(spec)}{spec!r} is not on {CondaSpec.parse(spec).channel or places}" for spec in missing]
+        first = CondaSpec.parse(missing[0])
+        for_pip = PYPI_NAMES.get(first.name, first.name) + (f"=={first.version}" if first.version else "")
+        other = (
+            "choose another version" if first.name in offered else "check its spelling, or add the channel that has it"
+        )
         fix = f"{other}; or, if it is on PyPI, move it under pip: as {for_pip!r}"
         return InputError("\n".join(lines), fix=fix)
 

@@ -8,6 +8,9 @@ from hpcenv.provision.context import InstallContext
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build
+from hpcenv.spec.frameworks import (
+    GPU_PREFIXES,
+)
 from hpcenv.spec.packages import Package, framework_among
 
 _STARTED = "hpcenv: started"
@@ -17,7 +20,7 @@ for python in python3 python; do
     "$python" -c "$0" 2>/dev/null && break
 done
 """
-_GPU_PACKAGES = ("tensorflow-gpu", "paddlepaddle-gpu", "nvidia-cudnn", "jax-cuda")
+_GPU_PACKAGES = (*GPU_PREFIXES, "nvidia-cudnn")
 
 
 def read_inventory(build: Build, context: InstallContext) -> Build:

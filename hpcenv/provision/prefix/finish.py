@@ -10,7 +10,8 @@ from hpcenv.provision.conda.platforms import architecture_of
 from hpcenv.provision.prefix import distributions
 from hpcenv.render.scripts import conda_hooks
 from hpcenv.spec.build import Build
-from hpcenv.spec.packages import FRAMEWORK_PACKAGES, Solution, framework_among
+from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES
+from hpcenv.spec.packages import Solution, framework_among
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.versions import at_least
 

@@ -20,7 +20,8 @@ from hpcenv.provision.prefix import distributions
 from hpcenv.provision.pypi.uv import Uv
 from hpcenv.provision.pypi.wheels import wheel_from_folder
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import Artifact, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.packages import Artifact
 from hpcenv.store import files
 
 Entry = dict[str, Any]

@@ -18,7 +18,8 @@ from hpcenv.provision.conda.platforms import architecture_of, this_platform
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import distributions
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import Indexes, Request, SolveTarget, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.packages import Indexes, Request, SolveTarget
 from hpcenv.spec.versions import numbers
 
 # Meant for the user's own Python, these would send packages elsewhere or break source builds.

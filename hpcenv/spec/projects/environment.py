@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 from hpcenv.errors import InputError
+from hpcenv.spec.conda_spec import is_conda_spec
 from hpcenv.spec.document import Document, Location
 from hpcenv.spec.model import Line, Model, VariableName
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
 
-_SPEC = re.compile(r"(\S+::)?\w[\w.-]*(\s*\[[^\]]*=[^\]]*\]|(\s*[=<>!~]|\s+[\d*])[\w\s.*+=<>!~,|()-]*)?")
 _SYSTEMS = {"win", "win32", "win64", "osx", "unix", "linux", "linux64", "arm64", "aarch64", "x86", "x86_64", "ppc64le"}
 
 
@@ -27,7 +27,7 @@ class EnvironmentFile(Model):
 
 def add_conda(project: Project, spec: str, where: str) -> None:
     spec = spec.replace("\xa0", " ").strip()
-    if not spec.isprintable() or not _SPEC.fullmatch(spec):
+    if not is_conda_spec(spec):
         signs = spec.startswith("-") or any(sign in spec for sign in ("://", "[", "@", ";"))
         for_pip = signs and not spec.endswith((".conda", ".tar.bz2"))
         raise InputError(

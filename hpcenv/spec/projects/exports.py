@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hpcenv.spec.packages import spec_name
+from hpcenv.spec.conda_spec import CondaSpec, spec_name
 from hpcenv.spec.projects.project import Project
 
 _ONLY_ON = {
@@ -30,33 +30,34 @@ _PLUMBING = re.compile(
     r"|lib(blas|cblas|lapack|openblas|ffi|gcc.*|gomp|stdcxx.*|gfortran.*|zlib|sqlite|expat|uuid|png|tiff|webp.*|xcb|xml2"
     r"|xslt|iconv|uv|sodium|edit|nsl|xcrypt|deflate|lzma|mpdec|glib|jpeg-turbo|brotli.*|idn2|tasn1|unistring|curl|ssh2)"
 )
-_PINNED = re.compile(r"(?P<name>\S+?)\s*(?:==?|\s)\s*(?P<version>\d[\w.+!]*)(?:[=\s]\s*(?P<build>\S+))?")
 _LEAST = 10
-
-
-def pinned(spec: str) -> re.Match[str] | None:
-    """The name, version and any build of a spec that names one version."""
-    return _PINNED.fullmatch(spec)
 
 
 def portable(specs: Sequence[str], why: str) -> tuple[list[str], list[str]]:
     """An export's specs without what ties them to one platform or channel, and those changes in words."""
-    left = [spec for spec in specs if pinned(spec) and _PLUMBING.fullmatch(spec_name(spec))]
-    kept = [spec for spec in specs if spec not in left]
-    builds = {spec: found for spec in kept if (found := pinned(spec)) and found["build"]}
-    changes = [f"dropped the build strings of {len(builds)} packages, which are {why}"] if builds else []
-    if left:
-        names = ", ".join(map(spec_name, left))
+    kept, libraries, builds = [], [], 0
+    for text in specs:
+        spec = CondaSpec.parse(text)
+        if spec.version and _PLUMBING.fullmatch(spec.name):
+            libraries.append(spec.name)
+        elif spec.build:
+            kept.append(spec.at_version(spec.version))
+            builds += 1
+        else:
+            kept.append(text)
+    changes = [f"dropped the build strings of {builds} packages, which are {why}"] if builds else []
+    if libraries:
+        names = ", ".join(libraries)
         changes.append(f"left these system libraries to the solver, since their versions are {why}: {names}")
-    return [f"{builds[spec]['name']}={builds[spec]['version']}" if spec in builds else spec for spec in kept], changes
+    return kept, changes
 
 
 def leave_platform_behind(project: Project) -> None:
     if project.locks:
         return
-    exact = [found for spec in project.conda if (found := pinned(spec))]
+    exact = [spec for spec in map(CondaSpec.parse, project.conda) if spec.version]
     # People name a release, such as 1.19; an export names every last part of it.
-    full = [found for found in exact if found["build"] or found["version"].count(".") > 1]
+    full = [spec for spec in exact if spec.build or spec.version.count(".") > 1]
     project.exported = len(exact) >= max(_LEAST, 0.9 * len(project.conda)) and len(full) > len(exact) / 2
     for system, names in _ONLY_ON.items():
         conda = [spec for spec in project.conda if names.fullmatch(spec_name(spec))]
@@ -72,7 +73,7 @@ def leave_platform_behind(project: Project) -> None:
         if _name(line) in _RENAMED and not Requirement(line).marker:
             project.pip[index] = _RENAMED[_name(line)] + line[len(spec_name(line)) :]
             project.note_about(line, f"taking {project.pip[index]} for {spec_name(line)}, which is its name on macOS")
-    if project.made_on and (project.exported or any(found["build"] for found in exact)):
+    if project.made_on and (project.exported or any(spec.build for spec in exact)):
         project.conda, changes = portable(project.conda, f"for {project.made_on}")
         project.notes += [f"{project.path}: {change}" for change in changes]
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from hpcenv.spec.packages import Indexes, Request, Solution, spec_name
+from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.packages import Indexes, Request, Solution
 
 _GENERIC = re.compile(r"(environment|env|requirements|pyproject|uv|conda|conda-lock|spec-file|explicit|conda-linux-.*)")
 

@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from hpcenv.errors import InputError
+from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.model import day
-from hpcenv.spec.packages import spec_name
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
 

@@ -1,0 +1,66 @@
+"""The table of the deep-learning frameworks that hpcenv knows."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+FrameworkName = Literal["tensorflow", "pytorch", "paddle", "jax"]
+
+
+@dataclass(frozen=True)
+class FrameworkInfo:
+    name: FrameworkName
+    """Also names its programs, node/probe_NAME.py and node/bench/with_NAME.py, and its rows in cuda/stacks.toml."""
+    title: str
+    pypi: tuple[str, ...]
+    """Its packages on PyPI, the usual one first."""
+    conda_only: tuple[str, ...] = ()
+    """The names that it has only in conda."""
+    conda_variants: tuple[str, ...] = ()
+    """The packages of which conda chooses a CPU or a GPU build, by the driver that it finds."""
+    gpu_prefixes: tuple[str, ...] = ()
+    """An installed package whose name starts with one of these shows a GPU build."""
+    needs_process_per_gpu: bool = False
+    """If so, `verify` cannot test its all-reduce, since a probe is one process."""
+    has_trainers: bool = False
+    """Whether `bench run --trainers` works with it."""
+
+
+# An environment with several is named for the first. JAX is last, since some releases of TensorFlow depend on it.
+_TABLE = (
+    FrameworkInfo(
+        "tensorflow",
+        "TensorFlow",
+        pypi=("tensorflow", "tensorflow-cpu", "tensorflow-gpu"),
+        conda_variants=("tensorflow",),
+        gpu_prefixes=("tensorflow-gpu",),
+    ),
+    FrameworkInfo(
+        "pytorch",
+        "PyTorch",
+        pypi=("torch",),
+        conda_only=("pytorch", "pytorch-cpu", "pytorch-gpu"),
+        conda_variants=("pytorch",),
+        has_trainers=True,
+    ),
+    FrameworkInfo(
+        "paddle",
+        "Paddle",
+        pypi=("paddlepaddle", "paddlepaddle-gpu"),
+        gpu_prefixes=("paddlepaddle-gpu",),
+        needs_process_per_gpu=True,
+        has_trainers=True,
+    ),
+    FrameworkInfo("jax", "JAX", pypi=("jax",), conda_variants=("jax", "jaxlib"), gpu_prefixes=("jax-cuda",)),
+)
+
+FRAMEWORKS = {row.name: row for row in _TABLE}
+FRAMEWORK_PACKAGES = {package: row.name for row in _TABLE for package in row.pypi + row.conda_only}
+PYPI_NAMES = {package: row.pypi[0] for row in _TABLE for package in row.conda_only}
+CONDA_VARIANTS = tuple(package for row in _TABLE for package in row.conda_variants)
+GPU_PREFIXES = tuple(prefix for row in _TABLE for prefix in row.gpu_prefixes)
+
+
+def framework_titles(*, with_trainers: bool = False) -> str:
+    """The frameworks for a message, as in "Paddle or PyTorch"."""
+    *others, last = sorted(row.title for row in _TABLE if row.has_trainers or not with_trainers)
+    return f"{', '.join(others)} or {last}"
