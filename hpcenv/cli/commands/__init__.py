@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 import hpcenv
-from hpcenv.cli.commands import bench, judging, keeping, making, running, site, using
+from hpcenv.cli.commands import bench, create, environments, jobs, run, site, verify
 
-_GROUPS = (making, judging, running, using, keeping)
+_GROUPS = (create, verify, jobs, run, environments)
 
 
 def app_for(verb: str) -> typer.Typer:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 import hpcenv
-from hpcenv.cli import bench_views, views
+from hpcenv.cli import views
 from hpcenv.cli.options import Binds, DeviceChoice, JsonFlag, Local, Site, Yes, environments, slurm_flags
 from hpcenv.cli.terminal import confirm, progress
 from hpcenv.errors import InputError
@@ -79,7 +79,7 @@ def run(
     how |= {"at_once": at_once, "each_node": each_node, "confirm": None if yes else confirm, "wait": wait}
     how |= {"resources": resources, "local": local, "binds": binds or (), "site": site, "progress": progress}
     result = hpcenv.run_benchmark(_words(names), **what | how)
-    views.show(result, bench_views.run, as_json=as_json)
+    views.show(result, views.bench.run, as_json=as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
@@ -98,7 +98,7 @@ def list_results(
     if as_csv and not as_json:
         sys.stdout.write(hpcenv.benchmarks_as_csv(found))
     else:
-        views.show(found, bench_views.listing, as_json=as_json)
+        views.show(found, views.bench.listing, as_json=as_json)
 
 
 @app.command()
@@ -116,7 +116,7 @@ def compare(
 ) -> None:
     """Give ratios of throughput with their confidence intervals, and say what differs between the two."""
     found = hpcenv.compare_benchmarks(baseline, candidate, tolerance=tolerance / 100, site=site, progress=progress)
-    views.show(found, bench_views.comparison, as_json=as_json)
+    views.show(found, views.bench.comparison, as_json=as_json)
     raise typer.Exit(int(strict and found.regression))
 
 
@@ -142,7 +142,7 @@ def export(
 ) -> None:
     """Add results to a file or a shared folder. Nothing is uploaded."""
     done = hpcenv.export_benchmarks(output, *selectors or (), identify=identify, site=site, progress=progress)
-    views.show(done, bench_views.pooled, as_json=as_json)
+    views.show(done, views.bench.pooled, as_json=as_json)
 
 
 @app.command("import")
@@ -152,4 +152,4 @@ def import_results(
     as_json: JsonFlag = False,
 ) -> None:
     """Add other people's results to yours, each once."""
-    views.show(hpcenv.import_benchmarks(*sources, site=site, progress=progress), bench_views.pooled, as_json=as_json)
+    views.show(hpcenv.import_benchmarks(*sources, site=site, progress=progress), views.bench.pooled, as_json=as_json)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import hpcenv
-from hpcenv.cli import report_views, views
+from hpcenv.cli import views
 from hpcenv.cli.options import AtOnce, Deadline, JsonFlag, Site, Yes, slurm_flags
 from hpcenv.cli.terminal import confirm, progress
 
@@ -19,7 +19,7 @@ def init(
     as_json: JsonFlag = False,
 ) -> None:
     """Write a profile from what Slurm and the module system report."""
-    views.show(hpcenv.init_site(output, force=force, progress=progress), report_views.site, as_json=as_json)
+    views.show(hpcenv.init_site(output, force=force, progress=progress), views.verify.site, as_json=as_json)
 
 
 @app.command()
@@ -42,11 +42,11 @@ def probe(
         site=site,
         progress=progress,
     )
-    views.show(found, report_views.site, as_json=as_json)
+    views.show(found, views.verify.site, as_json=as_json)
     raise typer.Exit(0 if found.ok else 1)
 
 
 @app.command()
 def show(site: Site = None, as_json: JsonFlag = False) -> None:
     """Show the profile in use, and what is known of each kind of node."""
-    views.show(hpcenv.show_site(site=site, progress=progress), report_views.site, as_json=as_json)
+    views.show(hpcenv.show_site(site=site, progress=progress), views.verify.site, as_json=as_json)

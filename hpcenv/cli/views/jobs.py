@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from hpcenv.cli.explain_view import finding
-from hpcenv.cli.layout import Lines, table
+from hpcenv.cli.views.explain import finding
+from hpcenv.cli.views.text import Lines, table
 
 if TYPE_CHECKING:
     from hpcenv.spec.results import JobListing, JobStatus, Service, Submitted

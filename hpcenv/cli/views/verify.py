@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from hpcenv.cli.layout import Lines, table
+from hpcenv.cli.views.text import Lines, table
 
 if TYPE_CHECKING:
     from hpcenv.spec.gpu import GpuInventory

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import hpcenv
-from hpcenv.cli import job_views, views
+from hpcenv.cli import views
 from hpcenv.cli.options import Binds, EnvironmentName, JsonFlag, Local, Site, environments, slurm_flags
 from hpcenv.cli.terminal import progress, say_lines
 from hpcenv.errors import InputError
@@ -68,7 +68,7 @@ def submit(
         resources = resources.over(hpcenv.Resources.from_flags(sbatch=[f"--dependency={dependency}"]))
     shared: dict[str, Any] = {"resources": resources, "after": after or (), "stage": stage or (), "binds": binds or ()}
     shared |= {"local": local, "wait": wait, "dry_run": dry_run, "ignore_misfit": ignore_misfit, "site": site}
-    shared |= {"progress": progress, "output": None if as_json else job_views.write_log}
+    shared |= {"progress": progress, "output": None if as_json else views.jobs.write_log}
     if command:
         _refuse({"--env": environment, "--data": data, "--set": settings}, "a command")
         again: dict[str, Any] = {"requeue": requeue, "signal_before": signal_before, "max_requeues": max_requeues}
@@ -81,9 +81,9 @@ def submit(
         }
         job = hpcenv.submit_file(subject, environment=environment, data=data, variables=variables, **shared)
     if as_json or not job.ended:
-        views.show(job, job_views.submitted, as_json=as_json)
+        views.show(job, views.jobs.submitted, as_json=as_json)
     else:
-        say_lines(job_views.conclusion(job))
+        say_lines(views.jobs.conclusion(job))
     if job.ended and job.state != "COMPLETED":
         sys.exit(job.exit_code or 1)
 
@@ -97,7 +97,7 @@ def jobs(
     as_json: JsonFlag = False,
 ) -> None:
     """List the jobs that hpcenv has submitted, with how each stands or ended."""
-    views.show(hpcenv.list_jobs(last=last, site=site, progress=progress), job_views.listing, as_json=as_json)
+    views.show(hpcenv.list_jobs(last=last, site=site, progress=progress), views.jobs.listing, as_json=as_json)
 
 
 @app.command()
@@ -116,7 +116,7 @@ def logs(
     stream: Literal["stdout", "stderr"] | None = None if only is None else "stdout" if only else "stderr"
 
     def write(kind: str, data: bytes) -> None:
-        job_views.write_log("stdout" if stream else kind, data)
+        views.jobs.write_log("stdout" if stream else kind, data)
 
     output = None if as_json else write
     found = hpcenv.logs(
@@ -128,7 +128,7 @@ def logs(
 @app.command()
 def cancel(job: JobId, site: Site = None, as_json: JsonFlag = False) -> None:
     """End a job, or one task of an array as JOB_TASK."""
-    views.show(hpcenv.cancel(job, site=site, progress=progress), job_views.status, as_json=as_json)
+    views.show(hpcenv.cancel(job, site=site, progress=progress), views.jobs.status, as_json=as_json)
 
 
 @app.command()
@@ -155,7 +155,7 @@ def attach(job: JobId, site: Site = None, as_json: JsonFlag = False) -> None:
     result = hpcenv.attach(job, site=site, progress=progress)
     if isinstance(result, int):
         sys.exit(result)
-    views.show(result, job_views.service, as_json=as_json)
+    views.show(result, views.jobs.service, as_json=as_json)
 
 
 @app.command()
@@ -175,4 +175,4 @@ def serve(
     job = hpcenv.serve(
         service, name, resources=resources, logdir=logdir, binds=binds or (), local=local, site=site, progress=progress
     )
-    views.show(job, job_views.submitted, as_json=as_json)
+    views.show(job, views.jobs.submitted, as_json=as_json)

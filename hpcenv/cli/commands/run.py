@@ -62,7 +62,7 @@ def module(
 ) -> None:
     """Write a modulefile, so that `module load NAME` activates an environment."""
     written = hpcenv.write_module(name, language=language, folder=folder, site=site, progress=progress)
-    views.show(written, views.module, as_json=as_json)
+    views.show(written, views.environments.module, as_json=as_json)
 
 
 @app.command()
@@ -73,28 +73,8 @@ def kernel(
     as_json: JsonFlag = False,
 ) -> None:
     """Register an environment as a Jupyter kernel."""
-    views.show(hpcenv.register_kernel(name, title=title, site=site, progress=progress), views.kernel, as_json=as_json)
-
-
-@app.command("list")
-def list_environments(site: Site = None, as_json: JsonFlag = False) -> None:
-    """List the environments."""
-    listing = hpcenv.list_environments(site=site)
-    views.show(listing, views.listing, as_json=as_json)
-    for problem in listing.problems:
-        progress.warn(problem)
-
-
-@app.command()
-def info(name: EnvironmentName, site: Site = None, as_json: JsonFlag = False) -> None:
-    """Show an environment: its origin, its packages and its latest verdict."""
-    views.show(hpcenv.info(name, site=site), views.environment, as_json=as_json)
-
-
-@app.command()
-def recipes(as_json: JsonFlag = False) -> None:
-    """List the recipes that environments can be made from."""
-    listing = hpcenv.list_recipes()
-    views.show(listing, views.recipes, as_json=as_json)
-    for problem in listing.problems:
-        progress.warn(problem)
+    views.show(
+        hpcenv.register_kernel(name, title=title, site=site, progress=progress),
+        views.environments.kernel,
+        as_json=as_json,
+    )

@@ -27,7 +27,7 @@ def add(
     """Make a new build with more packages, and show what changed."""
     manager: Literal["pip", "conda"] | None = None if from_pip is None else "pip" if from_pip else "conda"
     made = hpcenv.add(name, packages, manager=manager, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
 
 
 @app.command()
@@ -42,7 +42,7 @@ def lock(
     """Print or write an environment's exact packages, for hpcenv, conda-lock or micromamba."""
     written = hpcenv.lock(name, None if output == "-" else output, site=site, progress=progress)
     if written.file or as_json:
-        views.show(written, views.lock, as_json=as_json)
+        views.show(written, views.environments.lock, as_json=as_json)
     else:
         views.script(name, written.text or "", as_json=False)
 
@@ -60,7 +60,7 @@ def rollback(
 ) -> None:
     """Go back to an environment's previous build."""
     made = hpcenv.rollback(name, to=to, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
 
 
 @app.command()
@@ -75,7 +75,7 @@ def repair(
 ) -> None:
     """Check every file, and rebuild from the lock if any is missing or changed."""
     made = hpcenv.repair(name, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
 
 
 @app.command("export")
@@ -86,7 +86,11 @@ def export_environment(
     as_json: JsonFlag = False,
 ) -> None:
     """Write an environment as one checksummed file, to install where there is no network."""
-    views.show(hpcenv.export_environment(name, output, site=site, progress=progress), views.export, as_json=as_json)
+    views.show(
+        hpcenv.export_environment(name, output, site=site, progress=progress),
+        views.environments.export,
+        as_json=as_json,
+    )
 
 
 @app.command("import")
@@ -122,13 +126,13 @@ def import_environment(
         site=site,
         progress=progress,
     )
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
 
 
 @app.command()
 def remove(name: EnvironmentName, site: Site = None, as_json: JsonFlag = False) -> None:
     """Delete an environment, keeping any build that a job still uses."""
-    views.show(hpcenv.remove(name, site=site, progress=progress), views.removal, as_json=as_json)
+    views.show(hpcenv.remove(name, site=site, progress=progress), views.environments.removal, as_json=as_json)
 
 
 @app.command()
@@ -140,4 +144,19 @@ def clean(
 ) -> None:
     """Free the builds and packages that no name or live job uses."""
     freed = hpcenv.clean(keep_cache=keep_cache, dry_run=dry_run, site=site, progress=progress)
-    views.show(freed, views.cleaning, as_json=as_json)
+    views.show(freed, views.environments.cleaning, as_json=as_json)
+
+
+@app.command("list")
+def list_environments(site: Site = None, as_json: JsonFlag = False) -> None:
+    """List the environments."""
+    listing = hpcenv.list_environments(site=site)
+    views.show(listing, views.environments.listing, as_json=as_json)
+    for problem in listing.problems:
+        progress.warn(problem)
+
+
+@app.command()
+def info(name: EnvironmentName, site: Site = None, as_json: JsonFlag = False) -> None:
+    """Show an environment: its origin, its packages and its latest verdict."""
+    views.show(hpcenv.info(name, site=site), views.environments.environment, as_json=as_json)

@@ -59,10 +59,10 @@ def create(
     shared |= {"resources": resources, "target": target, "ignore_misfit": ignore_misfit, "progress": progress}
     shared |= {"python": python, "as_of": as_of, "pack": pack}
     if dry_run:
-        views.show(hpcenv.plan(recipe, **shared), views.plan, as_json=as_json)
+        views.show(hpcenv.plan(recipe, **shared), views.environments.plan, as_json=as_json)
         return
     made = hpcenv.create(recipe, force=force, as_job=as_job, verify=verify, **shared)
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
     raise typer.Exit(1 if made.verification and not made.verification.ok else 0)
 
 
@@ -92,7 +92,7 @@ def pull_container(
         site=site,
         progress=progress,
     )
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
 
 
 @app.command()
@@ -122,7 +122,7 @@ def build_container(
     made = hpcenv.build_container(
         source, **what, **how, as_job=as_job, resources=resources, target=target, site=site, progress=progress
     )
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
 
 
 @app.command()
@@ -139,4 +139,13 @@ def adopt(
     made = hpcenv.adopt(
         name, prefix=prefix, image=image, modules=modules or (), force=force, site=site, progress=progress
     )
-    views.show(made, views.made, as_json=as_json)
+    views.show(made, views.environments.made, as_json=as_json)
+
+
+@app.command()
+def recipes(as_json: JsonFlag = False) -> None:
+    """List the recipes that environments can be made from."""
+    listing = hpcenv.list_recipes()
+    views.show(listing, views.environments.recipes, as_json=as_json)
+    for problem in listing.problems:
+        progress.warn(problem)

@@ -1,54 +1,22 @@
-"""Results, on standard output, for people or as JSON."""
+"""Environments and recipes, as text."""
 
 from __future__ import annotations
 
-import json
-import os
 import shlex
-import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from rich.console import Console
 from rich.filesize import decimal
 from rich.text import Text
 
-from hpcenv.cli.layout import Lines, table
-from hpcenv.cli.report_views import verdict, verification
+from hpcenv.cli.views.text import Lines, table
+from hpcenv.cli.views.verify import verdict, verification
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from hpcenv.spec.packages import Change, Package
     from hpcenv.spec.results import Cleaning, Environment, Listing, Plan, RecipeListing, Removal, Verdict, Written
 
-M = TypeVar("M", bound="BaseModel")
-
 _CUDA_FROM = {"conda": "conda packages", "pip": "PyPI packages", "modules": "modules", "image": "the image"}
-
-
-def show(result: M, view: Callable[[M], Lines], *, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(result.model_dump(mode="json"), indent=2 if sys.stdout.isatty() else None))
-        return
-    if not sys.stdout.isatty() and not os.environ.get("FORCE_COLOR"):
-        sys.stdout.write("".join(f"{line}\n" for line in view(result)))
-        return
-    # Lines are never cut or folded, so that paths can be copied and searched for.
-    console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
-    for line in view(result):
-        if isinstance(line, str):
-            print(line)
-        else:
-            console.print(line)
-
-
-def script(name: str, text: str, *, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps({"name": name, "script": text}, indent=2))
-    else:
-        sys.stdout.buffer.write(os.fsencode(text))
-        sys.stdout.flush()
 
 
 def _packages(packages: Sequence[Package]) -> Lines:

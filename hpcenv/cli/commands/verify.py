@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import hpcenv
-from hpcenv.cli import bench_views, explain_view, report_views, views
+from hpcenv.cli import views
 from hpcenv.cli.options import (
     AtOnce,
     Binds,
@@ -49,7 +49,7 @@ def check(
     result = hpcenv.check(
         subject, resources=resources, target=target, modules=modules or (), site=site, progress=progress
     )
-    views.show(result, report_views.fit, as_json=as_json)
+    views.show(result, views.verify.fit, as_json=as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
@@ -94,7 +94,7 @@ def verify(
         site=site,
         progress=progress,
     )
-    views.show(result, report_views.verification, as_json=as_json)
+    views.show(result, views.verify.verification, as_json=as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
@@ -109,7 +109,7 @@ def explain(
 ) -> None:
     """Say why a job failed or does not start, and what to do."""
     views.show(
-        hpcenv.explain(source, bundle=bundle, site=site, progress=progress), explain_view.explanation, as_json=as_json
+        hpcenv.explain(source, bundle=bundle, site=site, progress=progress), views.explain.explanation, as_json=as_json
     )
 
 
@@ -122,7 +122,7 @@ def gpus(
 ) -> None:
     """List this node's NVIDIA GPUs, and anything wrong with them."""
     inventory = hpcenv.gpus(source)
-    views.show(inventory, report_views.gpus, as_json=as_json)
+    views.show(inventory, views.verify.gpus, as_json=as_json)
     raise typer.Exit(1 if inventory.problems else 0)
 
 
@@ -153,4 +153,4 @@ def classify(
     what: dict[str, Any] = {"model": model, "labels": labels, "top": top, "size": size, "scale": scale}
     how: dict[str, Any] = {"device": device, "resources": resources, "local": local, "binds": binds or ()}
     found = hpcenv.classify(name, images, site=site, progress=progress, **what | how)
-    views.show(found, bench_views.classification, as_json=as_json)
+    views.show(found, views.bench.classification, as_json=as_json)
