@@ -1,3 +1,3 @@
 description: Current PyTorch for the CPU
-# PyPI's only Linux wheel is the CUDA one, at several gigabytes.
+# This uses conda-forge, because PyPI's only Linux wheel is for CUDA and needs several gigabytes.
 conda: [python=3.12, pip, numpy, pytorch-cpu]

@@ -3,7 +3,7 @@ environment: pytorch_cpu
 resources: {time: 30}
 files: [scripts]
 roles:
-  worker:  # With `gpus`, torchrun starts a process for each.
+  worker:  # If you add `gpus`, torchrun starts one process for each GPU.
     tasks: 2
     nodes: 2
     cpus: 2

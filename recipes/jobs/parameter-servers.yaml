@@ -4,7 +4,7 @@ resources: {time: 30, nodes: 2}
 files: [scripts]
 retries: 1
 roles:
-  ps:  # By its name it only serves the workers, and so is stopped when they have ended.
+  ps:  # A role named ps is a background role: it is stopped when the workers have ended.
     tasks: 2
     memory: 3G
     command: python "$HPCENV_JOB_DIR/files/scripts/parameter_servers.py" runs/parameter-servers

@@ -1,4 +1,4 @@
-description: Harvard's FASRC cluster as it stood in November 2019
+description: Harvard's FASRC cluster as it was in November 2019
 
 gpu_jobs:
   partition: gpu

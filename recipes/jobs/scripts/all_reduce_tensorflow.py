@@ -16,7 +16,7 @@ with strategy.scope():
     network, optimizer = model.make(), tf.keras.optimizers.Adam()
 
 
-# A loop of its own, since `fit` fails under this strategy in Keras 3.
+# This uses a custom training loop, because `fit` fails with this strategy in Keras 3.
 def one_step(*batch: Any) -> Any:
     run = getattr(strategy, "run", None) or strategy.experimental_run_v2
     losses = run(lambda: model.learn(network, optimizer, batch[0], batch[1], strategy.num_replicas_in_sync))

@@ -1,6 +1,6 @@
 """The examples' data, from $HPCENV_DATA: Fashion-MNIST's four files, or TFRecords of CIFAR-10 or ImageNet.
 
-It needs only NumPy and, for encoded images, Pillow. Images come flat, since the examples' model is two dense layers.
+It needs only NumPy and, for encoded images, Pillow. Images are flattened, because the model has only dense layers.
 """
 
 import glob
@@ -42,7 +42,7 @@ def _varint(stream: io.BytesIO) -> int:
 
 
 def _fields(message: bytes) -> List[Tuple[int, Any]]:
-    """A protocol buffer's fields, by number."""
+    """Parse a protocol buffer message into its numbered fields."""
     stream, found = io.BytesIO(message), []
     while stream.tell() < len(message):
         number, kind = divmod(_varint(stream), 8)
@@ -81,7 +81,7 @@ def _examples(training: bool) -> Iterator[Batch]:
             return zip(images, np.frombuffer(labels.read(), np.uint8, offset=8))
     files = _files("*train*") if training else _files("*test*", "*validation*", "*eval*")
     if not files:
-        sys.exit(FOLDER + " holds neither Fashion-MNIST nor TFRecords named train and test or validation")
+        sys.exit(FOLDER + " has no Fashion-MNIST files, and no TFRecords named train and test or validation")
     return (_decoded(record) for path in files for record in _records(path))
 
 
@@ -102,8 +102,8 @@ def test_set() -> Batch:
 
 
 def conclude(scores: Any, labels: Any) -> None:
-    """Print the accuracy. On the shipped data, fail below the floor that `hpcenv verify` has for it."""
+    """Print the accuracy. With the included data, fail if it is below the minimum that `hpcenv verify` uses."""
     accuracy = float((scores.argmax(axis=1) == labels).mean())
     print("accuracy {:.3f}".format(accuracy))
     if IS_FASHION and accuracy < 0.7:
-        sys.exit("that is too low for Fashion-MNIST")
+        sys.exit("this accuracy is too low for Fashion-MNIST")

@@ -1,4 +1,4 @@
-"""The Keras examples' model."""
+"""The model for the Keras examples."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ def make() -> Any:
 
 
 def learn(model: Any, optimizer: Any, inputs: Any, labels: Any, workers: int = 1) -> Any:
-    """One step. The workers' gradients are summed, so each takes its share of the mean."""
+    """Run one training step. The workers' gradients are summed, so each uses only its share of the mean loss."""
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, model(inputs)))
         share = loss / workers
@@ -22,6 +22,6 @@ def learn(model: Any, optimizer: Any, inputs: Any, labels: Any, workers: int = 1
 
 
 def note(loss: Any, step: int) -> None:
-    """As tf.summary.scalar does, but that needs TensorBoard, which no longer comes with TensorFlow."""
+    """Log the loss. tf.summary.scalar would need TensorBoard, which no longer comes with TensorFlow."""
     summary = tf.compat.v1.Summary(value=[{"tag": "loss", "simple_value": float(loss)}])
     tf.summary.experimental.write_raw_pb(summary.SerializeToString(), step)

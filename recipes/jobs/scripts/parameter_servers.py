@@ -1,6 +1,6 @@
 """Train with the parameter servers and workers in TF_CONFIG: parameter_servers.py LOGDIR
 
-It is written as a graph, since Keras fails under ParameterServerStrategy in TensorFlow 2.0 and in Keras 3.
+It uses a graph, because Keras fails with ParameterServerStrategy in TensorFlow 2.0 and in Keras 3.
 """
 
 import json
@@ -25,7 +25,7 @@ with tf.device(tf.train.replica_device_setter(worker_device=own, cluster=cluster
     loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels=labels, logits=scores))
     learn, summary = tf.train.AdamOptimizer().minimize(loss), tf.summary.scalar("loss", loss)
 
-# By default a worker would need the other workers to stay, and would look for the first only every 30 s.
+# By default a worker would need all other workers to keep running, and would check for the first one only every 30 s.
 settings = tf.ConfigProto(device_filters=["/job:ps", own])
 manager = tf.train.SessionManager(ready_op=tf.report_uninitialized_variables(), recovery_wait_secs=0.5)
 if index == 0:
