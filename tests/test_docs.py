@@ -18,6 +18,8 @@ from tools.schemas import FOLDER, schemas
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 TEMPLATES = sorted(path.name for path in (ROOT / "templates").iterdir())
+# A site's copy can use these, although the original template does not.
+PASSED_BUT_UNUSED = {"conda_deactivate.sh.j2": {"build"}, "module.tcl.j2": {"enter"}}
 
 
 def names_in(schema):
@@ -101,3 +103,23 @@ def test_a_templates_row_lists_the_variables_that_it_uses(name):
 def test_a_templates_row_lists_the_templates_that_include_it(name):
     includers = {other for other in TEMPLATES if name in meta.find_referenced_templates(parse_template(other))}
     assert template_table()[name]["included by"] == includers
+
+
+def variables_used_with_includes(name):
+    variables = variables_used_by(name)
+    for included in meta.find_referenced_templates(parse_template(name)):
+        variables |= variables_used_with_includes(included)
+    return variables
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_templates_row_lists_no_other_variables(name):
+    unused = template_table()[name]["variables"] - variables_used_with_includes(name)
+    assert unused == PASSED_BUT_UNUSED.get(name, set())
+
+
+def test_every_template_variable_is_described():
+    section = (ROOT / "docs/templates.md").read_text().partition("## Variables and their attributes")[2]
+    first_column = "".join(re.findall(r"^\| (.+?) \|", section, re.MULTILINE))
+    for row in template_table().values():
+        assert row["variables"] <= quoted_names(first_column)
