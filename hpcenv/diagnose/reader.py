@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hpcenv.errors import InputError
+from hpcenv.spec.text import detect_encoding
 
 STDIN = Path("-")
 BLOCK = 1 << 20
@@ -16,35 +17,30 @@ BLOCK = 1 << 20
 OVERLAP = 2000
 
 _GZIP = b"\x1f\x8b\x08"
-_PACKED = {b"\xfd7zXZ\0": "xzcat", b"\x28\xb5\x2f\xfd": "zstdcat", b"BZh91AY": "bzcat", b"PK\3\4": "unzip -p"}
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
+_UNPACKERS = {b"\xfd7zXZ\0": "xzcat", b"\x28\xb5\x2f\xfd": "zstdcat", b"BZh91AY": "bzcat", b"PK\3\4": "unzip -p"}
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]{0,40}[A-Za-z]")
-# With the surrogates that stand for the bytes of a file name that is not UTF-8.
+# Includes surrogates, which Python uses for the bytes of a file name that is not UTF-8.
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ufeff\ud800-\udfff]+")
 
 
 def chunks_of(path: Path) -> Iterator[bytes]:
-    """A file's bytes, unpacked if it is gzipped. It is read once, from the start, so it may be a pipe."""
+    """Read a file in chunks, and unpack it if it is gzipped. It is read only once, so it may be a pipe."""
     try:
         with open(sys.stdin.fileno() if path == STDIN else path, "rb", closefd=path != STDIN) as stream:
             head = stream.read(BLOCK)
-            for magic, program in _PACKED.items():
+            for magic, program in _UNPACKERS.items():
                 if head.startswith(magic):
                     raise InputError(f"{path} is compressed", fix=f"run `{program} FILE | hpcenv explain -`")
             chunks = itertools.chain([head], iter(lambda: stream.read(BLOCK), b""))
-            yield from _unzipped(chunks) if head.startswith(_GZIP) else chunks
+            yield from _gunzip(chunks) if head.startswith(_GZIP) else chunks
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}", fix="give the path of a file that you can read") from None
     except zlib.error:
         raise InputError(f"{path} is a damaged gzip file", fix="run `zcat FILE | hpcenv explain -`") from None
 
 
-def _unzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    # Unlike the gzip module, this yields what there is of a file that a killed job left unfinished.
+def _gunzip(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    # Unlike the gzip module, this can read a file that a killed job did not finish.
     member = zlib.decompressobj(wbits=31)
     for chunk in chunks:
         rest = chunk
@@ -57,10 +53,10 @@ def _unzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Whole lines, with no colours. No message is split between two blocks."""
+    """Regroup chunks into blocks of complete lines, with no colour codes. No message is split between two blocks."""
     unfinished = b""
     for chunk in _as_utf8(iter(chunks)):
-        # Zeros are the other half of UTF-16 that has no mark, and the holes that two writers leave in one file.
+        # NULs come from UTF-16 with no BOM, and from two processes that write to one file.
         data = unfinished + chunk.replace(b"\0", b"")
         end = data.rfind(b"\n") + 1
         if len(data) - end > OVERLAP:
@@ -73,11 +69,11 @@ def blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 def _as_utf8(chunks: Iterator[bytes]) -> Iterator[bytes]:
     head = next(chunks, b"")
-    whole = itertools.chain([head], chunks)
-    for encoding, marks in _MARKS.items():
-        if head.startswith(marks):
-            return (text.encode() for text in codecs.iterdecode(whole, encoding, errors="replace"))
-    return whole
+    all_chunks = itertools.chain([head], chunks)
+    # Only the BOM is judged: a longer sample may hold bad bytes, or end in the middle of a character.
+    if detect_encoding(head[:2]) == "utf_16":
+        return map(str.encode, codecs.iterdecode(all_chunks, "utf_16", errors="replace"))
+    return all_chunks
 
 
 def _plain(block: bytes) -> bytes:
@@ -88,5 +84,5 @@ def _plain(block: bytes) -> bytes:
 
 
 def printable(text: str) -> str:
-    """Text from a log, made safe to show on a terminal."""
+    """Replace the control characters in text from a log, so that it is safe to show on a terminal."""
     return _CONTROL.sub(" ", text)

@@ -1,48 +1,44 @@
-"""Turn a user's file into text, however it was encoded."""
+"""Turn a user's file into text."""
 
-import codecs
+import re
 from pathlib import Path
+
+from charset_normalizer import CharsetMatch, from_bytes
 
 from hpcenv.errors import InputError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
-    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
-)
+CHECK_FILE = "check that this is the right file"
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_BINARY_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
-def read_text(path: Path, *, max_bytes: int) -> str:
+def read_text(path: Path, *, max_bytes: int = 1 << 20) -> str:
+    """Read a text file, with every line end changed to a newline."""
     try:
         with path.open("rb") as stream:
             data = stream.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}", fix="give the path of a file that you can read") from None
     if len(data) > max_bytes:
-        raise InputError(f"{path} is larger than {max_bytes >> 20} MiB", fix="check that this is the right file")
+        raise InputError(f"{path} is larger than {max_bytes >> 20} MiB", fix=CHECK_FILE)
     text = decode(data)
     if text is None:
-        raise InputError(f"{path} is not a text file", fix="check that this is the right file")
-    return text.rstrip("\0")
+        raise InputError(
+            f"{path} is not a text file, or its encoding is unknown", fix=f"{CHECK_FILE}; save it as UTF-8"
+        )
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def detect_encoding(data: bytes) -> CharsetMatch | None:
+    """Find the encoding of `data`: the one that its BOM names, or else UTF-8, or else Windows-1252."""
+    # The sample is empty, because the library would otherwise reject valid text that does not look like prose.
+    return from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best()
 
 
 def decode(data: bytes) -> str | None:
     """The text in `data`, or None if it is binary."""
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:
-        # What is read here is nearly all ASCII, and the rest most often comes from a Windows editor.
-        text = data.decode("cp1252" if encoding == "utf-8" else encoding, errors="replace")
-    return None if "\0" in text.rstrip("\0") else text.removeprefix("\ufeff")
-
-
-def _encoding(data: bytes) -> str:
-    for marks, encoding in _MARKS:
-        if data.startswith(marks):
-            return encoding
-    # In UTF-16 with no mark, every other byte of ASCII text is zero.
-    head = data[:400]
-    if head[1::2].count(0) > len(head) * 0.4:
-        return "utf-16-le"
-    return "utf-16-be" if head[::2].count(0) > len(head) * 0.4 else "utf-8"
+    match = detect_encoding(data)
+    if match is None or ("\0" in str(match) and _BINARY_CHARACTER.search(str(match))):
+        return None
+    # UTF-16 with no BOM, as PowerShell's >> adds to a file, has a NUL beside each Latin letter.
+    return str(match).replace("\0", "")

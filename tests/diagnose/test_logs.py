@@ -20,6 +20,7 @@ FORMS = {
     "utf-16": LOG.encode("utf-16"),
     "utf-16 with no mark": LOG.encode("utf-16-be"),
     "utf-32": LOG.encode("utf-32"),
+    "utf-16, cut in a character": f"🙂{LOG}".encode("utf-16")[:-1],
     "latin-1": LOG.encode("latin-1"),
     "no-break spaces": LOG.replace(" ", "\xa0").encode(),
     "colours": LOG.replace("Disk", "\x1b[1;31mDisk\x1b[0m").encode(),

@@ -1,0 +1,26 @@
+"""Turning bytes into text."""
+
+import gzip
+
+import pytest
+
+from hpcenv.spec.text import decode
+
+
+@pytest.mark.parametrize("text", ["", "x: 名前\n", "# coding: cp1252\né\n", "█▏ 5%|██\r\x1b[1m±\x01\x1b[0m" * 200])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_unicode_is_read_even_if_it_is_short_or_not_prose(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be"])
+def test_short_latin_text_is_read(encoding):
+    assert decode("six # é\n".encode(encoding)) == "six # é\n"
+
+
+def test_a_line_that_powershell_added_is_read():
+    assert decode(b"numpy\n" + "six\n".encode("utf-16-le")) == "numpy\nsix\n"
+
+
+def test_a_compressed_file_is_not_text():
+    assert decode(gzip.compress(b"six", mtime=0)) is None
