@@ -9,7 +9,7 @@ from hpcenv.launch import slurm
 from hpcenv.launch.context import JobContext
 from hpcenv.launch.job import Submission
 from hpcenv.launch.sbatch import RejectedError
-from hpcenv.launch.slurm import JobState
+from hpcenv.launch.slurm import SlurmState
 from hpcenv.launch.wait import check_controller_timeout, outcome_of
 from hpcenv.spec.job import Job, Outcome
 
@@ -30,7 +30,7 @@ class _Queued:
     key: str
     submission: Submission
     give_up_at: float
-    state: JobState
+    state: SlurmState
 
 
 def run_many(
@@ -47,7 +47,7 @@ def run_many(
                 while todo and len(queued) < at_once:
                     key = todo.pop(0)
                     entry = _Queued(
-                        key, Submission(makers[key](), jobs, progress), time.monotonic() + minutes * 60, JobState("")
+                        key, Submission(makers[key](), jobs, progress), time.monotonic() + minutes * 60, SlurmState("")
                     )
                     queued.append(entry)
                     try:

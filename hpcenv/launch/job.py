@@ -86,7 +86,7 @@ class Submission:
         return self.record.job_id
 
     def update(self, **fields: object) -> None:
-        self.record = self.record.model_copy(update=fields)
+        self.record = JobRecord.model_validate(dict(self.record) | fields)
         self._jobs.save(self.folder, self.record)
 
     def write(self, resources: Resources) -> str:

@@ -19,7 +19,7 @@ from hpcenv.errors import ProcessError
 from hpcenv.launch import sbatch
 from hpcenv.launch.status import statuses
 from hpcenv.progress import Progress
-from hpcenv.spec.job import JobFolder, JobRecord, Outcome
+from hpcenv.spec.job import JobFolder, JobRecord, JobState, Outcome
 from hpcenv.spec.model import Model
 from hpcenv.spec.resources import Resources, minutes
 from hpcenv.store import files
@@ -39,8 +39,8 @@ def run_locally(folder: JobFolder, resources: Resources, progress: Progress, wat
         except ProcessError:
             if not folder.stdout.exists():
                 raise
-            return Outcome(job_id=None, state="TIMEOUT", exit_code=None, node=node)
-    state = "COMPLETED" if status.returncode == 0 else "FAILED"
+            return Outcome(job_id=None, state=JobState.TIMEOUT, exit_code=None, node=node)
+    state = JobState.COMPLETED if status.returncode == 0 else JobState.FAILED
     return Outcome(job_id=None, state=state, exit_code=status.returncode, node=node)
 
 

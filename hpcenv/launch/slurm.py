@@ -9,17 +9,13 @@ from dataclasses import dataclass
 
 from hpcenv import process
 from hpcenv.errors import ProcessError
-from hpcenv.spec.job import JobRecord
+from hpcenv.spec.job import JobRecord, JobState
 
 _TIMEOUT = 60
-_FINAL = {
-    "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED",
-    "REVOKED", "TIMEOUT",
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
-class JobState:
+class SlurmState:
     state: str
     reason: str = ""
     node: str = ""
@@ -27,7 +23,7 @@ class JobState:
 
     @property
     def ended(self) -> bool:
-        return self.state in _FINAL
+        return JobState(self.state).is_final
 
 
 def is_installed() -> bool:
@@ -72,18 +68,18 @@ def ask(*command: str) -> list[list[str]]:
     return [[field.strip() for field in line.split("|")] for line in output_of(*command).splitlines() if "|" in line]
 
 
-def _queued(*selection: str) -> dict[str, JobState]:
+def _queued(*selection: str) -> dict[str, SlurmState]:
     """By job, or for an array by JOB_TASK. Of a heterogeneous job, the first part that has not ended."""
-    found: dict[str, JobState] = {}
+    found: dict[str, SlurmState] = {}
     rows = ask("squeue", "--noheader", "--all", "--array", "--states=all", *selection, "--format=%i|%T|%N|%P|%r")
     for whole_id, state, node, partition, reason, *_ in sorted(rows):
         job_id = whole_id.partition("+")[0]
-        if job_id not in found or (found[job_id].ended and state not in _FINAL):
-            found[job_id] = JobState(state, "" if reason == "None" else reason, node, partition)
+        if job_id not in found or (found[job_id].ended and not JobState(state).is_final):
+            found[job_id] = SlurmState(state, "" if reason == "None" else reason, node, partition)
     return found
 
 
-def queue_states(job_ids: Sequence[str]) -> dict[str, JobState]:
+def queue_states(job_ids: Sequence[str]) -> dict[str, SlurmState]:
     """Those of the jobs that Slurm has not forgotten. Raises ProcessError if the controller does not answer."""
     try:
         return _queued(f"--jobs={','.join(job_ids)}")
@@ -93,27 +89,27 @@ def queue_states(job_ids: Sequence[str]) -> dict[str, JobState]:
         raise
 
 
-def own_queue() -> dict[str, JobState]:
+def own_queue() -> dict[str, SlurmState]:
     return _queued(f"--user={os.getuid()}")
 
 
-def queue_state(job_id: str) -> JobState | None:
+def queue_state(job_id: str) -> SlurmState | None:
     """Of an array, a task that has not ended if there is one, and a running one first."""
     return min(queue_states([job_id]).values(), key=lambda one: (one.ended, one.state != "RUNNING"), default=None)
 
 
-def accounted_states(job_ids: Sequence[str]) -> dict[str, JobState]:
+def accounted_states(job_ids: Sequence[str]) -> dict[str, SlurmState]:
     """What accounting remembers; nothing where there is none."""
-    found: dict[str, JobState] = {}
+    found: dict[str, SlurmState] = {}
     with contextlib.suppress(ProcessError):
         for job_id, state, node in ask("sacct", "-nPX", f"--jobs={','.join(job_ids)}", "--format=JobID,State,NodeList"):
             # States read like "CANCELLED by 1000".
-            known = JobState(state.partition(" ")[0], node="" if node == "None assigned" else node)
+            known = SlurmState(state.partition(" ")[0], node="" if node == "None assigned" else node)
             found.setdefault(job_id.partition("+")[0], known)
     return found
 
 
-def accounted_state(job_id: str) -> JobState | None:
+def accounted_state(job_id: str) -> SlurmState | None:
     return next(iter(accounted_states([job_id]).values()), None)
 
 

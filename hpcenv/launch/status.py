@@ -12,9 +12,9 @@ from pathlib import Path
 from hpcenv.errors import InputError, ProcessError
 from hpcenv.launch import slurm
 from hpcenv.launch.context import JobContext
-from hpcenv.launch.slurm import JobState
+from hpcenv.launch.slurm import SlurmState
 from hpcenv.progress import Progress
-from hpcenv.spec.job import JobFolder, JobRecord
+from hpcenv.spec.job import JobFolder, JobRecord, JobState
 from hpcenv.spec.results import JobStatus
 from hpcenv.store import owner
 from hpcenv.store.jobs import Jobs
@@ -90,7 +90,7 @@ class _Task:
 def statuses(entries: Sequence[Entry], jobs: Jobs, progress: Progress) -> list[JobStatus]:
     """How a job ended is saved in its record, and never asked again."""
     open_ones = [record for _, record in entries if record.state is None and record.on_slurm]
-    queue: dict[str, JobState] | None = None
+    queue: dict[str, SlurmState] | None = None
     if open_ones and slurm.is_installed():
         try:
             queue = slurm.own_queue()
@@ -109,7 +109,7 @@ def statuses(entries: Sequence[Entry], jobs: Jobs, progress: Progress) -> list[J
     return [_status(folder, record, tasks.get(folder.path), jobs) for folder, record in entries]
 
 
-def _tasks(folder: JobFolder, record: JobRecord, queue: dict[str, JobState] | None) -> list[_Task]:
+def _tasks(folder: JobFolder, record: JobRecord, queue: dict[str, SlurmState] | None) -> list[_Task]:
     with contextlib.suppress(OSError):
         # Listing the folder makes NFS drop its memory that a file was not there.
         os.listdir(folder.path)
@@ -134,7 +134,7 @@ def _local(folder: JobFolder, *, alive: bool) -> _Task:
     return _Task("NODE_FAIL" if own.node else "CANCELLED", True, node=own.node)
 
 
-def _on_slurm(folder: JobFolder, known: JobState | None, *, asked: bool) -> _Task:
+def _on_slurm(folder: JobFolder, known: SlurmState | None, *, asked: bool) -> _Task:
     if known and not known.ended:
         return _Task(known.state, False, node=known.node or None, reason=known.reason)
     own = read_ending(folder)
@@ -164,7 +164,12 @@ def _status(folder: JobFolder, record: JobRecord, tasks: list[_Task] | None, job
         first = min(tasks, key=lambda task: (task.ended, order.get(task.state, 50)))
         counts = dict(Counter(task.state for task in tasks)) if record.array else {}
         if first.ended and (all(task.certain for task in tasks) or _is_quiet(folder)):
-            ended = {"state": first.state, "exit_code": first.exit_code, "node": first.node, "task_states": counts}
+            ended = {
+                "state": JobState(first.state),
+                "exit_code": first.exit_code,
+                "node": first.node,
+                "task_states": counts,
+            }
             with contextlib.suppress(OSError):
                 jobs.save(folder, record.model_copy(update=ended), durable=False)
     return JobStatus(

@@ -9,10 +9,10 @@ from hpcenv.errors import HpcenvError, InputError, ProcessError, suggest
 from hpcenv.launch import slurm
 from hpcenv.launch.context import JobContext
 from hpcenv.launch.logs import Stream, Tail, Writer, make_tails, pass_on
-from hpcenv.launch.slurm import JobState
+from hpcenv.launch.slurm import SlurmState
 from hpcenv.launch.status import Entry, find_job, status_of
 from hpcenv.progress import Progress
-from hpcenv.spec.job import JobFolder, Outcome
+from hpcenv.spec.job import JobFolder, JobState, Outcome
 from hpcenv.spec.results import JobStatus
 
 
@@ -159,9 +159,9 @@ def wait_for_outcome(job_id: str, folder: JobFolder, progress: Progress, watch: 
 
 def follow(
     job_id: str, folder: JobFolder, progress: Progress, watch: Callable[[], str], *, once: bool = True
-) -> JobState:
+) -> SlurmState:
     """Slurm's last word on a job. Unless it runs only `once`, the end of its script may not be the end of it."""
-    last = JobState("SUBMITTED")
+    last = SlurmState("SUBMITTED")
     pause, next_poll, answered = 0.5, 0.0, time.monotonic()
     script_ended: float | None = None
     with progress.task(f"waiting for job {job_id}") as task:
@@ -198,12 +198,12 @@ def check_controller_timeout(job_id: str, why: str, seconds: float) -> None:
         )
 
 
-def _describe(state: JobState) -> str:
+def _describe(state: SlurmState) -> str:
     reason = f" ({state.reason})" if state.reason else ""
     return f"{state.state.lower()}{f' on {state.node}' if state.node else ''}{reason}"
 
 
-def _notice(job_id: str, before: JobState, now: JobState, progress: Progress) -> None:
+def _notice(job_id: str, before: SlurmState, now: SlurmState, progress: Progress) -> None:
     if now != before and now.state in ("PENDING", "RUNNING", "SUSPENDED"):
         progress.note(f"job {job_id} is {_describe(now)}")
     # A reason seen once may be a passing one.
@@ -211,7 +211,7 @@ def _notice(job_id: str, before: JobState, now: JobState, progress: Progress) ->
         check_can_start(job_id, now)
 
 
-def check_can_start(job_id: str, now: JobState) -> None:
+def check_can_start(job_id: str, now: SlurmState) -> None:
     # With several partitions the reason speaks of only one.
     if now.state == "PENDING" and "," not in now.partition:
         for pattern, fix in _HOPELESS.items():
@@ -219,7 +219,7 @@ def check_can_start(job_id: str, now: JobState) -> None:
                 raise InputError(f"job {job_id} can never start in partition {now.partition}: {now.reason}", fix=fix)
 
 
-def outcome_of(job_id: str, folder: JobFolder, last: JobState) -> Outcome:
+def outcome_of(job_id: str, folder: JobFolder, last: SlurmState) -> Outcome:
     status = recorded_status(folder)
     if last.state == "COMPLETED" or not last.ended or (last.state == "FAILED" and last.reason == "NonZeroExitCode"):
         deadline = time.monotonic() + FILE_PATIENCE
@@ -227,7 +227,7 @@ def outcome_of(job_id: str, folder: JobFolder, last: JobState) -> Outcome:
             time.sleep(0.5)
             status = recorded_status(folder)
     state = last.state if last.ended else {None: "UNKNOWN", 0: "COMPLETED"}.get(status, "FAILED")
-    return Outcome(job_id=job_id, state=state, exit_code=status, node=last.node or None)
+    return Outcome(job_id=job_id, state=JobState(state), exit_code=status, node=last.node or None)
 
 
 def wait_for_job(job_id: str, context: JobContext, output: Writer | None = None) -> JobStatus:

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,45 @@ from hpcenv.spec.roles import Role
 
 MAX_ARRAY = 100_000
 JobKind = Literal["batch", "roles", "shell", "serve", "bench", "own"]
+
+
+class JobState(StrEnum):
+    """The state of a job, by Slurm's name for it. A name that is not listed here is accepted, and is not final."""
+
+    PENDING = "PENDING"
+    RUNNING = "RUNNING"
+    SUSPENDED = "SUSPENDED"
+    REQUEUED = "REQUEUED"
+    UNKNOWN = "UNKNOWN"
+    DRY_RUN = "DRY_RUN"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+    TIMEOUT = "TIMEOUT"
+    OUT_OF_MEMORY = "OUT_OF_MEMORY"
+    NODE_FAIL = "NODE_FAIL"
+    BOOT_FAIL = "BOOT_FAIL"
+    PREEMPTED = "PREEMPTED"
+    DEADLINE = "DEADLINE"
+    REVOKED = "REVOKED"
+
+    @classmethod
+    def _missing_(cls, value: object) -> "JobState":
+        # Slurm has more states, such as COMPLETING, and its releases add new ones.
+        state = str.__new__(cls, value)
+        state._name_ = state._value_ = str(value)
+        return state
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the job has ended."""
+        return self in _FINAL_STATES
+
+
+_FINAL_STATES = {
+    JobState.COMPLETED, JobState.FAILED, JobState.CANCELLED, JobState.TIMEOUT, JobState.OUT_OF_MEMORY,
+    JobState.NODE_FAIL, JobState.BOOT_FAIL, JobState.PREEMPTED, JobState.DEADLINE, JobState.REVOKED,
+}  # fmt: skip
 
 
 class Array(Model):
@@ -138,7 +178,7 @@ class JobRecord(Model):
     """The process that submitted it, or that runs it where there is no Slurm."""
     job_id: str | None = None
     cluster: str | None = None
-    state: str | None = None
+    state: JobState | None = None
     """How it ended; None until then."""
     exit_code: int | None = None
     node: str | None = None
@@ -165,6 +205,6 @@ class Outcome(Model):
     """How a job ended. `job_id` is None for one that ran without Slurm."""
 
     job_id: str | None
-    state: str
+    state: JobState
     exit_code: int | None
     node: str | None = None

@@ -11,7 +11,7 @@ import pytest
 
 import hpcenv
 from hpcenv.launch import wait
-from hpcenv.launch.slurm import JobState
+from hpcenv.launch.slurm import SlurmState
 from hpcenv.launch.wait import outcome_of
 from hpcenv.spec.job import JobFolder
 from hpcenv.store.builds import Claim
@@ -95,7 +95,7 @@ def test_a_mirror_that_keeps_failing_leaves_the_old_build(cli, write, tmp_path, 
 def test_a_status_that_appears_late_is_waited_for(tmp_path):
     folder = JobFolder(path=tmp_path)
     (late := threading.Timer(0.3, folder.exit_status.write_text, ["7\n"])).start()
-    assert outcome_of("1", folder, JobState("FAILED", "NonZeroExitCode")).exit_code == 7
+    assert outcome_of("1", folder, SlurmState("FAILED", "NonZeroExitCode")).exit_code == 7
     late.join()
 
 
