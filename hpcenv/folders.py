@@ -1,5 +1,6 @@
 """Where hpcenv looks for things. Standard library only, since `hpcenv run` must start quickly."""
 
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -17,13 +18,13 @@ def expand(path: str | Path) -> Path:
 
 
 def foreign_python_path() -> list[str]:
-    """The entries of PYTHONPATH, unless hpcenv itself is found by one. A module's are for some other Python."""
+    """The entries of PYTHONPATH, which a module may have set for another Python. Empty if hpcenv is found there."""
     entries = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]
     return [] if os.path.abspath(_PACKAGE.parent) in entries else entries
 
 
 def own_module(name: str) -> list[str]:
-    """The command that runs one of hpcenv's modules, with nothing foreign on its path."""
+    """The command that runs one of hpcenv's modules, ignoring a PYTHONPATH meant for another Python."""
     return [sys.executable, "-P", *(["-E"] if foreign_python_path() else []), "-m", name]
 
 
@@ -47,29 +48,29 @@ def config() -> Path:
 
 
 def search_path() -> list[Path]:
-    """Folders that may hold site.yaml, recipes/, envs/ and templates/. The first to hold a file wins."""
+    """Folders that may have site.yaml, recipes/, envs/ and templates/. The first that has a file is used."""
     extra = [expand(entry) for entry in os.environ.get("HPCENV_PATH", "").split(":") if entry]
     return [*extra, config(), Path("/etc/hpcenv"), SHIPPED]
 
 
 def find(*relative: str) -> Path | None:
     """The first file on the search path with one of these relative names."""
-    candidates = (folder / name for folder in search_path() for name in relative)
-    return next((path for path in candidates if os.path.isfile(path)), None)
+    for folder, name in itertools.product(search_path(), relative):
+        if os.path.isfile(folder / name):
+            return folder / name
+    return None
 
 
 def named_files(subfolder: str) -> dict[str, Path]:
     """The YAML files in one subfolder of the search path, by name."""
-    return {
-        path.stem: path
-        for folder in reversed(search_path())
-        for pattern in ("*.yml", "*.yaml")
-        for path in sorted((folder / subfolder).glob(pattern))
-    }
+    files: dict[str, Path] = {}
+    for folder, pattern in itertools.product(reversed(search_path()), ("*.yml", "*.yaml")):
+        files |= {path.stem: path for path in sorted((folder / subfolder).glob(pattern))}
+    return files
 
 
 def site_file(chosen: str | None) -> Path | None:
-    """The profile that a name or path stands for, which may not exist; with neither, the default if any."""
+    """The path of the chosen profile, which may not exist. If none is chosen, the default profile, if any."""
     chosen = chosen or os.environ.get("HPCENV_SITE")
     if not chosen:
         return find("site.yaml", "site.yml")

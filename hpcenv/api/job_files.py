@@ -21,7 +21,7 @@ from hpcenv.progress import Progress
 from hpcenv.provision.container import references
 from hpcenv.spec import job_file, openpai
 from hpcenv.spec.build import Build, Image, Runtime
-from hpcenv.spec.document import MAX_BYTES, Document
+from hpcenv.spec.document import Document
 from hpcenv.spec.job import Job, JobFolder
 from hpcenv.spec.job_file import JobPlan
 from hpcenv.spec.recipe import load_recipe, recipe_files
@@ -122,7 +122,7 @@ def _read(file: str | Path, workspace: Workspace) -> JobPlan:
             )
         otherwise = f"give its path, or one of: {', '.join(shipped)}"
         raise InputError(f"there is no job file {file}", fix=suggest(str(file), shipped, otherwise=otherwise))
-    text = re.sub(r"\r\n?", "\n", read_text(path, max_bytes=MAX_BYTES))
+    text = read_text(path)
     if text.startswith("#!"):
         raise InputError(f"{path} is a script, not a job file", fix=f"write `hpcenv submit NAME -- bash {path}`")
     is_json = path.suffix == ".json" or (path.suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "//")))

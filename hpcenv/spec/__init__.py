@@ -1,1 +1,1 @@
-"""The product's words as models, and readers of users' files."""
+"""The data models, and the readers of users' files."""

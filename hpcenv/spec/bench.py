@@ -15,7 +15,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Case(Model):
-    """One model at one batch size, with all else that is asked of its run."""
+    """One model at one batch size, with the other settings of its run."""
 
     model: Line
     batch_size: PositiveInt
@@ -63,7 +63,7 @@ class BenchResult(Case):
     gpu: Line | None = None
     driver: Line | None = None
     parameters: int | None = None
-    """How many the model trains."""
+    """The number of trainable parameters."""
     images_per_second: Positive | None = None
     spread: FiniteFloat | None = None
     """The standard deviation of the steps' times, as a share of their mean."""
@@ -84,10 +84,10 @@ class BenchResult(Case):
 
 
 class Stack(Model):
-    """What a lock holds, less its URLs."""
+    """The contents of a lock, without its URLs."""
 
     packages: dict[Line, Line] = {}
-    """Each one's version, and then its build or hash."""
+    """Each package's version, and then its build or hash."""
     modules: tuple[Line, ...] = ()
     variables: dict[Line, Line] = {}
     image: Line | None = None
@@ -148,7 +148,7 @@ class Pooled(Model):
     file: Path | None
     added: int
     known: int = 0
-    """Those that were there already."""
+    """How many results were already there."""
 
 
 class BenchPage(Model):

@@ -43,7 +43,7 @@ class Pack(Model):
     size: int | None = None
     root: Path
     uid: int
-    """Whose path the files in the image name. Every user's path has the same length, so it can be swapped."""
+    """The user whose path is written in the image's files. All users' paths have one length, so it can be replaced."""
 
     @property
     def program(self) -> Path:
@@ -76,7 +76,7 @@ class Build(Model):
     architecture: str | None = None
     glibc: str | None = None
     origin: Literal["built", "adopted", "visited"] = "built"
-    """The files of the last two are the user's. One that is only visited is entered with no shield against leaks."""
+    """The last two belong to the user. A visited one is entered without hiding the user's other Python packages."""
     is_venv: bool = False
     image: Image | None = None
     pack: Pack | None = None
@@ -100,10 +100,10 @@ class Build(Model):
         def moved(inside: Path | str | None) -> Path | None:
             return path / Path(inside).relative_to(self.path) if inside else None
 
-        places = {"library_path": moved(self.library_path), "cuda_data": moved(self.cuda_data), "path": path}
+        paths = {"library_path": moved(self.library_path), "cuda_data": moved(self.cuda_data), "path": path}
         python = str(moved(self.python)) if self.python else None
-        return self.model_copy(update=places | {"python": python, "hooks": tuple(map(moved, self.hooks))})
+        return self.model_copy(update=paths | {"python": python, "hooks": tuple(map(moved, self.hooks))})
 
     def for_user(self, uid: int) -> "Build":
-        """A packed build has a path for each user of a node."""
+        """The build at this user's path. Only a packed build has a different path for each user."""
         return self.moved_to(self.pack.folder_of(uid) / self.path.name) if self.pack else self

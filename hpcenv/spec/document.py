@@ -11,9 +11,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from hpcenv.errors import InputError, suggest
-from hpcenv.spec.text import read_text
+from hpcenv.spec.text import CHECK_FILE, read_text
 
-MAX_BYTES = 1 << 20
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
 
@@ -29,8 +28,8 @@ _EXPECTED = {
     "bool_parsing": "true or false",
 }
 
-# What pasting from a web page, or an editor's settings, leaves unseen in a file.
-_STRAYS = (
+# Mistakes that are hard to see. They come from pasting from a web page, or from an editor's settings.
+_HIDDEN_MISTAKES = (
     (r"^```", "a Markdown fence", "delete the lines that start with ```"),
     (r"^ *\t", "a tab in the indentation", "indent with spaces"),
     (r"^[^#\n]*\xa0", "a non-breaking space", "type that line's spaces again"),
@@ -48,23 +47,23 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
-        return cls.parse(path, read_text(path, max_bytes=MAX_BYTES))
+        return cls.parse(path, read_text(path))
 
     @classmethod
     def parse(cls, path: Path, text: str, *, generated: bool = False) -> "Document":
-        """A `generated` file, such as a lock, may be far longer, and is read with libyaml for speed."""
+        """Parse YAML. A `generated` file, such as a lock, may be far longer, and is read with libyaml for speed."""
         document = cls(path, max_values=MAX_VALUES * (20 if generated else 1))
         # libyaml recurses in C, so deep nesting would crash it.
         shallow = generated and text.count("[") + text.count("{") < 5000 and not re.search(r"(- ){50}| {200}", text)
         try:
-            root = yaml.compose(text, Loader=getattr(yaml, "CSafeLoader" if shallow else "", yaml.SafeLoader))
+            root = yaml.compose(text, Loader=yaml.CSafeLoader if shallow and yaml.__with_libyaml__ else yaml.SafeLoader)
         except yaml.YAMLError as error:
             raise _syntax_error(path, text, error) from None
         except RecursionError:
             raise document._too_large() from None
         data = document._convert(root, ()) if root else {}
         if not isinstance(data, dict):
-            raise document.error((), "expected lines of the form `key: value`", fix="check that this is the right file")
+            raise document.error((), "expected lines of the form `key: value`", fix=CHECK_FILE)
         document.data = data
         return document
 
@@ -81,11 +80,11 @@ class Document:
         try:
             return model.model_validate(self.data)
         except ValidationError as error:
-            # A newer format explains its unknown keys, and a misspelt key explains a missing one.
+            # A newer format explains its unknown keys, and a misspelled key explains a missing one.
             first = min(error.errors(), key=lambda e: (e["loc"] != ("format",), e["type"] != "extra_forbidden"))
-            raise self._explain(model, first) from None
+            raise self._validation_error(model, first) from None
 
-    def _explain(self, model: type[BaseModel], problem: ErrorDetails) -> InputError:
+    def _validation_error(self, model: type[BaseModel], problem: ErrorDetails) -> InputError:
         location = problem["loc"]
         if problem["type"] == "extra_forbidden":
             key, known = str(location[-1]), _keys_at(model, location[:-1])
@@ -98,17 +97,14 @@ class Document:
         return self.error(location, f"{key}: {what}" if key else what, fix="correct that line")
 
     def _too_large(self) -> InputError:
-        return InputError(
-            f"{self.path} holds over {self.max_values} values or nests over {MAX_DEPTH} deep",
-            fix="check that this is the right file",
-        )
+        return InputError(f"{self.path} has over {self.max_values} values or {MAX_DEPTH} nested levels", fix=CHECK_FILE)
 
     def _convert(self, node: yaml.Node, location: Location) -> Any:
         self.lines.setdefault(location, node.start_mark.line + 1)
         if len(location) > MAX_DEPTH or len(self.lines) > self.max_values:
             raise self._too_large()
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag.endswith(":null") else _paired(node.value)
+            return None if node.tag.endswith(":null") else _join_surrogates(node.value)
         if isinstance(node, yaml.SequenceNode):
             items = (self._convert(item, (*location, index)) for index, item in enumerate(node.value))
             return [item for item in items if item is not None]
@@ -124,25 +120,24 @@ class Document:
         return mapping
 
 
-def _paired(text: str) -> str:
-    """JSON writes a character beyond the first 65,536 as two escapes, which YAML leaves apart."""
+def _join_surrogates(text: str) -> str:
+    """Join the two escapes that JSON writes for a character such as an emoji. YAML leaves them apart."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> InputError:
-    for pattern, what, fix in _STRAYS:
-        if found := re.search(pattern, text, re.MULTILINE):
-            line = text.count("\n", 0, found.start()) + 1
+    for pattern, what, fix in _HIDDEN_MISTAKES:
+        if match := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, match.start()) + 1
             return InputError(f"{path}:{line}: not valid YAML: {what}", fix=fix)
     mark = getattr(error, "problem_mark", None)
-    return InputError(
-        f"{path}{f':{mark.line + 1}' if mark else ''}: not valid YAML: {getattr(error, 'problem', error)}",
-        fix="check the indentation, and quote a value that holds ': ' or starts with a symbol",
-    )
+    where = f"{path}:{mark.line + 1}" if mark else path
+    fix = "check the indentation; put quotes around a value that has ': ' or starts with a symbol"
+    return InputError(f"{where}: not valid YAML: {getattr(error, 'problem', error)}", fix=fix)
 
 
 def plain_message(problem: ErrorDetails) -> str:
-    """One of pydantic's messages, without its jargon."""
+    """Reword one of pydantic's messages for a user."""
     return problem["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
 
 
@@ -150,6 +145,7 @@ def _keys_at(model: type[BaseModel], location: Location) -> list[str]:
     for part in location:
         if isinstance(part, str) and part in model.model_fields:
             annotation = model.model_fields[part].annotation
-            options = (annotation, *typing.get_args(annotation))
-            model = next((o for o in options if isinstance(o, type) and issubclass(o, BaseModel)), model)
+            for option in (annotation, *typing.get_args(annotation)):
+                if isinstance(option, type) and issubclass(option, BaseModel):
+                    model = option
     return list(model.model_fields)

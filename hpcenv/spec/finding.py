@@ -23,5 +23,5 @@ class Explanation(Model):
     node: str | None = None
     logs: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    """What could not be read, and what was taken to be harmless."""
+    """What could not be read, and what was ignored as harmless."""
     bundle: Path | None = None

@@ -19,7 +19,7 @@ class Model(BaseModel):
 
 def _one_line(text: str) -> str:
     if not text.isprintable():
-        raise ValueError(f"{text!r} holds a line break or another control character")
+        raise ValueError(f"{text!r} has a line break or another control character")
     return text
 
 
@@ -31,12 +31,12 @@ def _variable_name(text: str) -> str:
 
 def _known_format(version: int) -> int:
     if version != 1:
-        raise ValueError(f"format {version} is not one that this hpcenv reads; a newer hpcenv may")
+        raise ValueError(f"this hpcenv cannot read format {version}; try a newer hpcenv")
     return version
 
 
 def day(value: object) -> date:
-    """Only ISO's order is taken, since 01/02/2020 means two different days."""
+    """Parse a date as YEAR-MONTH-DAY. Other forms are refused, since 01/02/2020 can mean two different days."""
     try:
         return value if isinstance(value, date) else date.fromisoformat(str(value))
     except ValueError:
@@ -50,10 +50,8 @@ FormatVersion = Annotated[int, AfterValidator(_known_format)]
 
 
 def checked_name(name: str) -> str:
-    """An environment's name, which is also used as a file name."""
+    """Check the name of an environment, which is also used as a file name."""
     if not _NAME.fullmatch(name):
-        raise InputError(
-            f"{name!r} cannot be the name of an environment",
-            fix="give --name up to 64 letters, digits and _ . + -, starting with a letter or digit",
-        )
+        fix = "give --name with up to 64 letters, digits and _ . + -, starting with a letter or digit"
+        raise InputError(f"{name!r} cannot be the name of an environment", fix=fix)
     return name

@@ -30,8 +30,10 @@ PipRequirement = Annotated[Line, AfterValidator(_requirement)]
 
 def exact_version(requirement: str) -> str | None:
     """The one version that a PyPI requirement allows, if it names one."""
-    pins = [one.version for one in Requirement(requirement).specifier if one.operator in ("==", "===")]
-    return next((version for version in pins if "*" not in version), None)
+    for specifier in Requirement(requirement).specifier:
+        if specifier.operator in ("==", "===") and "*" not in specifier.version:
+            return specifier.version
+    return None
 
 
 class Indexes(Model):
@@ -55,24 +57,24 @@ class Request(Model):
     direct: tuple[Line, ...] = ()
     """URLs of repositories, archives and folders, whose packages' names are not given."""
     editable: tuple[Line, ...] = ()
-    """`file://` URLs of folders that are used where they lie."""
+    """`file://` URLs of folders that are used in place, not copied."""
     constraints: tuple[PipRequirement, ...] = ()
     overrides: tuple[PipRequirement, ...] = ()
     hashes: dict[str, tuple[str, ...]] = {}
     """For each PyPI package that has any, the SHA-256 sums of the files that are allowed."""
     indexes: Indexes = Indexes()
     pip_flags: tuple[Line, ...] = ()
-    """Of --pre, --no-deps, --no-binary=NAME and --only-binary=NAME."""
+    """Any of --pre, --no-deps, --no-binary=NAME and --only-binary=NAME."""
     as_of: date | None = None
     exported: bool = False
-    """The conda versions are what one machine happened to have, so one that is not on offer may give way."""
+    """The conda versions come from an export, so one that is not available may be changed."""
 
     @property
     def uses_pypi(self) -> bool:
         return bool(self.pip or self.direct or self.editable)
 
     def local_urls(self) -> list[str]:
-        """The files and folders that are copied into a build, and so may change behind its back."""
+        """The files and folders that are copied into a build, and may change afterwards."""
         urls = [*self.direct, *(Requirement(line).url or "" for line in self.pip if "@" in line)]
         return [url for url in urls if url.startswith("file:")]
 
@@ -94,7 +96,7 @@ class Package(Model):
 
 
 class File(Model):
-    """A file by its name and contents, wherever it lies."""
+    """A file, identified by its name and contents."""
 
     file: FileName
     sha256: Sha256
@@ -113,7 +115,7 @@ class Artifact(Package):
     """For a wheel that hpcenv built and keeps, its source and settings in words."""
     wheel: File | None = None
     """What was built from a source archive or a commit."""
-    # The rest is for conda packages alone.
+    # The rest is only for conda packages.
     channel: str | None = None
     subdir: str | None = None
     build: str | None = None
@@ -164,16 +166,17 @@ class Change(Model):
 
 
 def changes(before: Iterable[Package], after: Iterable[Package]) -> tuple[Change, ...]:
-    old, new = ({(one.name, one.manager): one for one in group} for group in (before, after))
-    found = []
+    old = {(package.name, package.manager): package for package in before}
+    new = {(package.name, package.manager): package for package in after}
+    result = []
     for name, manager in sorted(old.keys() | new.keys()):
         was, now = old.get((name, manager)), new.get((name, manager))
-        labels = [one.version if one else None for one in (was, now)]
+        labels = [package.version if package else None for package in (was, now)]
         if labels[0] == labels[1] and isinstance(was, Artifact) and isinstance(now, Artifact):
             labels = [version_in_detail(was), version_in_detail(now)]
         if labels[0] != labels[1]:
-            found.append(Change(name=name, manager=manager, before=labels[0], after=labels[1]))
-    return tuple(found)
+            result.append(Change(name=name, manager=manager, before=labels[0], after=labels[1]))
+    return tuple(result)
 
 
 def version_in_detail(package: Package) -> str:
@@ -194,5 +197,7 @@ class Framework(Model):
 def framework_among(packages: Iterable[Package]) -> Framework | None:
     """The framework among these packages. Of several, it is the first in the table of frameworks."""
     versions = {str(canonicalize_name(package.name)): package.version for package in packages}
-    found = (Framework(name=name, version=versions[key]) for key, name in FRAMEWORK_PACKAGES.items() if key in versions)
-    return next(found, None)
+    for package, framework in FRAMEWORK_PACKAGES.items():
+        if package in versions:
+            return Framework(name=framework, version=versions[package])
+    return None

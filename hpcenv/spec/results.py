@@ -22,7 +22,7 @@ class NodeVerdict(Model):
     driver_version: str | None = None
     train_seconds: float | None = None
     marks: tuple[str, ...] = ()
-    """Of sick, slow and odd-driver; or, for a node that was skipped, busy, down or refused."""
+    """Any of sick, slow and odd-driver; or, for a node that was skipped, busy, down or refused."""
     detail: str = ""
 
 
@@ -32,7 +32,7 @@ class Verification(Model):
     folder: Path
     """The job's script, logs and raw facts."""
     findings: tuple[Finding, ...] = ()
-    """What `explain` makes of a failure."""
+    """The causes that `explain` found for a failure."""
     nodes: tuple[NodeVerdict, ...] = ()
     exclude: tuple[str, ...] = ()
 
@@ -68,7 +68,7 @@ class Verdict(Model):
     device: Literal["GPU", "CPU"] | None
     """What it trained on, if it trained."""
     stale: str | None
-    """What has changed since."""
+    """What has changed since the report."""
 
 
 class EnvironmentSummary(Model):
@@ -150,7 +150,7 @@ class Cleaning(Model):
     kept: tuple[Path, ...]
     """Builds with no name that a job still uses, or that are being made."""
     cached_packages: int
-    """How many left the cache."""
+    """How many were deleted from the cache."""
     freed_bytes: int
     freed_inodes: int
 
@@ -179,7 +179,7 @@ class RecipeListing(Model):
 
 
 def _path(text: str | Path) -> Path:
-    """pydantic's own validator makes each path twice, which tells in a list of thousands."""
+    """Make a Path. pydantic's own validator makes each one twice, which is slow for thousands of jobs."""
     return Path(text)
 
 
@@ -188,7 +188,7 @@ class JobStatus(Model):
     name: str
     kind: JobKind
     state: str
-    """Slurm's word for it; DRY_RUN for a job that was only shown."""
+    """Slurm's name for the state; DRY_RUN for a job that was only shown."""
     ended: bool = False
     exit_code: int | None = None
     reason: str = ""
@@ -197,7 +197,7 @@ class JobStatus(Model):
     environments: tuple[str, ...] = ()
     folder: Annotated[Path, PlainValidator(_path), PlainSerializer(str, when_used="json")] | None = None
     tasks: dict[str, int] = {}
-    """Of an array, how many tasks are in each state."""
+    """For an array, how many tasks are in each state."""
 
 
 class JobListing(Model):
@@ -221,7 +221,7 @@ class Service(Model):
     node: str
     port: int
     url: str
-    """With its secret, and good once `tunnel` is running."""
+    """Includes the secret token. It works once `tunnel` is running."""
     tunnel: str | None
     direct_url: str
 
@@ -231,7 +231,7 @@ class Submitted(JobStatus):
     script: str | None = None
     """Set by a dry run."""
     warnings: tuple[str, ...] = ()
-    """What a job file asks for that cannot be honoured, or that will fail with no network."""
+    """The parts of a job file that are ignored, or that will fail with no network."""
     findings: tuple[Finding, ...] = ()
     service: Service | None = None
 

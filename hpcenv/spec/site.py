@@ -1,4 +1,4 @@
-"""A site profile: what one cluster offers and demands."""
+"""A site profile: what one cluster offers and requires."""
 
 import os
 import re
@@ -15,15 +15,15 @@ from hpcenv.spec.resources import GpuStyle, Resources
 from hpcenv.spec.target import NodeKind
 
 
-def _with_variables(text: str) -> str:
+def _expand_variables(text: str) -> str:
     for variable in re.findall(r"\$\{?(\w+)", text):
         if not os.environ.get(variable):
             raise ValueError(f"{text} uses ${variable}, which is not set")
     return os.path.expanduser(os.path.expandvars(text))
 
 
-def _expanded(path: Path) -> Path:
-    _with_variables(str(path))
+def _expand_folder(path: Path) -> Path:
+    _expand_variables(str(path))
     if not str(path).startswith(("/", "~", "$")):
         raise ValueError(f"{path} should start with /, ~ or a $VARIABLE")
     return folders.expand(path)
@@ -35,7 +35,7 @@ def _url(text: str) -> str:
     return text.rstrip("/")
 
 
-Folder = Annotated[Path, AfterValidator(_expanded)]
+Folder = Annotated[Path, AfterValidator(_expand_folder)]
 Url = Annotated[Line, AfterValidator(_url)]
 
 
@@ -83,7 +83,7 @@ class SiteContainers(Model):
 
 
 class SiteOpenPai(Model):
-    """What OpenPAI's names stand for here."""
+    """What OpenPAI's names mean on this cluster."""
 
     default_fs: Folder | None = None
     storage: dict[Line, Folder] = {}
@@ -109,31 +109,30 @@ class Site(Model):
     mirrors: Mirrors = Mirrors()
     storage: Storage = Storage()
     containers: SiteContainers = SiteContainers()
-    variables: dict[VariableName, Annotated[Line, AfterValidator(_with_variables)]] = {}
+    variables: dict[VariableName, Annotated[Line, AfterValidator(_expand_variables)]] = {}
     login_host: Line | None = None
     openpai: SiteOpenPai = SiteOpenPai()
     nodes: tuple[NodeKind, ...] = ()
 
     def module_names(self, *names: str) -> tuple[str, ...]:
-        """Modules by this site's names for them, each once."""
+        """Translate modules to this site's names for them, without duplicates."""
         return tuple(dict.fromkeys(self.modules.names.get(name, name) for name in names))
 
-    def apply(self, asked: Resources) -> Resources:
-        """A request with this site's defaults filled in, and its GPUs spelt this site's way."""
-        resources = (asked.over(self.gpu_jobs) if asked.gpu_request() else asked).over(self.jobs)
+    def apply(self, request: Resources) -> Resources:
+        """Fill in this site's defaults, and ask for GPUs with the option that this site uses."""
+        with_gpu_defaults = request.over(self.gpu_jobs) if request.gpu_request() else request
+        resources = with_gpu_defaults.over(self.jobs)
         return resources.in_gpu_style(self.gpu_request) if self.gpu_request else resources
 
 
 def load_site(chosen: str | Path | None) -> Site:
-    """The profile with this name or path, or else that of HPCENV_SITE, site.yaml, or an empty one."""
+    """Load the profile with this name or path. The default is HPCENV_SITE, then site.yaml, then an empty profile."""
     path = folders.site_file(str(chosen) if chosen else None)
     if path is None:
         return Site()
     if not path.exists():
         name, known = str(chosen or os.environ["HPCENV_SITE"]), folders.named_files("recipes/sites")
-        raise InputError(
-            f"there is no site profile {name!r}{'' if chosen else ', which HPCENV_SITE names'}",
-            fix=suggest(name, known, otherwise=f"give the path of a profile, or one of: {', '.join(known)}"),
-        )
+        fix = suggest(name, known, otherwise=f"give the path of a profile, or one of: {', '.join(known)}")
+        raise InputError(f"there is no site profile {name!r}{'' if chosen else ' (from HPCENV_SITE)'}", fix=fix)
     site = Document.read(path).validate(Site)
     return site.model_copy(update={"name": site.name or path.stem})

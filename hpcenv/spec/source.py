@@ -1,4 +1,4 @@
-"""A wheel that a recipe builds from source, to stand in place of the stock package."""
+"""A wheel that a recipe builds from source, to replace the published package."""
 
 import os
 from pathlib import Path
@@ -23,14 +23,14 @@ class SourceBuild(Model):
     path: Path | None = None
     configure: str | None = None
     answers: tuple[Line, ...] = ()
-    """Typed to `configure`, a line each. Every later question gets an empty line."""
+    """The answers to the questions of `configure`, in order. Every later question gets an empty line."""
     commands: tuple[str, ...] = ()
     variant: Variant = "optimised"
     variables: dict[VariableName, Line] = {}
     variants: dict[Variant, dict[VariableName, Line]] = {}
     conda: tuple[Line, ...] = ()
     pip: tuple[PipRequirement, ...] = ()
-    """With `conda`, tools that only the build needs."""
+    """`conda` and `pip` list tools that only the build needs."""
     container: Line | None = None
     job: Resources | None = None
     jobs: PositiveInt | None = None
@@ -40,7 +40,7 @@ class SourceBuild(Model):
         if bool(self.git) == bool(self.path):
             raise ValueError("a source build needs either `git` or `path`")
         if self.commit and not self.git:
-            raise ValueError("`commit` goes with `git`")
+            raise ValueError("`commit` needs `git`")
         if self.answers and not self.configure:
             raise ValueError("`answers` needs `configure`, the command that asks for them")
         if (self.git or "").startswith("-") or (self.commit or "").startswith("-"):
@@ -48,14 +48,13 @@ class SourceBuild(Model):
         return self
 
     def beside(self, document: Document, location: Location) -> "SourceBuild":
-        """With its paths taken from the recipe's folder."""
+        """A copy whose relative paths are resolved from the recipe's folder."""
         folder, changes = document.path.parent, dict[str, object](name=canonicalize_name(self.name))
         if self.path:
             changes["path"] = path = folders.expand(folder / os.path.expanduser(self.path))
             if not path.is_dir():
-                raise document.error(
-                    (*location, "path"), f"there is no folder {path}", fix="give it relative to the recipe"
-                )
+                fix = "give its path relative to the recipe"
+                raise document.error((*location, "path"), f"there is no folder {path}", fix=fix)
         if self.git and (folder / self.git).is_dir():
             changes["git"] = folders.expand(folder / self.git).as_uri()
         if self.container and (folder / self.container).is_file():

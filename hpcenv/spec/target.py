@@ -1,4 +1,4 @@
-"""The nodes that an environment must run on: as Slurm lists them, as they were seen, and as they are judged."""
+"""The nodes that an environment must run on: as Slurm lists them, as jobs saw them, and in groups."""
 
 from datetime import datetime
 from typing import Annotated, Literal
@@ -22,7 +22,7 @@ class Machine(Model):
 
 
 class NodeKind(Machine):
-    """Nodes of one partition that Slurm describes alike. A profile may add what is known of them."""
+    """Nodes of one partition that Slurm describes in the same way. A profile may add facts about them."""
 
     partition: Line
     gpu: Line | None = None
@@ -60,19 +60,18 @@ class NodeHistory(Model):
     """Oldest first."""
 
     def known(self) -> Observation | None:
-        """The latest value of each fact. One that a later job failed to see stays as it was last seen."""
+        """Merge the observations, keeping the latest value of each fact that any job saw."""
         facts: dict[str, object] = {}
         for observation in self.observations:
+            # The driver is the fact that goes out of date, so the date is that of the last job that saw it.
+            created = facts["created"] if "driver" in facts and not observation.driver else observation.created
             facts |= {key: value for key, value in observation if value is not None}
-        if not facts:
-            return None
-        # The date is the driver's, which is the fact that goes out of date.
-        dated = next((one for one in reversed(self.observations) if one.driver), self.observations[-1])
-        return Observation.model_validate(facts | {"problem": self.observations[-1].problem, "created": dated.created})
+            facts |= {"problem": observation.problem, "created": created}
+        return Observation.model_validate(facts) if facts else None
 
 
 class Target(Machine):
-    """Nodes that are alike in all that is known of them."""
+    """A group of nodes whose known facts are the same."""
 
     name: str
     has_gpu: bool
@@ -86,4 +85,4 @@ class Target(Machine):
     observed: datetime | None = None
     problem: str | None = None
     imagined: bool = False
-    """Described on the command line, so that nothing more can be found out about it."""
+    """True if it was described on the command line, so no job can probe it."""

@@ -7,12 +7,13 @@ from charset_normalizer import CharsetMatch, from_bytes
 
 from hpcenv.errors import InputError
 
+MAX_BYTES = 1 << 20
 CHECK_FILE = "check that this is the right file"
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _BINARY_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
-def read_text(path: Path, *, max_bytes: int = 1 << 20) -> str:
+def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
     """Read a text file, with every line end changed to a newline."""
     try:
         with path.open("rb") as stream:

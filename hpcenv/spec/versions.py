@@ -11,8 +11,8 @@ def checked_version(text: str) -> str:
 
 def numbers(version: str) -> tuple[int, ...]:
     """The leading numbers: (2, 11, 0) for 2.11.0+cu130."""
-    found = re.match(r"\d+(\.\d+)*", version)
-    return tuple(map(int, found[0].split("."))) if found else ()
+    match = re.match(r"\d+(\.\d+)*", version)
+    return tuple(map(int, match[0].split("."))) if match else ()
 
 
 def release(version: str) -> str:
@@ -24,7 +24,7 @@ def major(version: str) -> int:
     return numbers(version)[0]
 
 
-def at_least(version: str, floor: str) -> bool:
-    """Only the numbers that both give count, so that 525 is at least 525.60.13."""
-    have, need = numbers(version), numbers(floor)
+def at_least(version: str, minimum: str) -> bool:
+    """Compare only the numbers that both versions have, so that 525 is at least 525.60.13."""
+    have, need = numbers(version), numbers(minimum)
     return have[: len(need)] >= need[: len(have)]

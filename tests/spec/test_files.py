@@ -46,7 +46,7 @@ def test_a_users_recipe_overrides_and_extends_a_shipped_one(write):
         ("environment: tf2.0_cpy\n", "no environment file", "tf2.0_cpu"),
         ("dependencies:\n  - pip:\n    - numpy scipy\n", "bad.yaml:3", "one package"),
         ("conda: [a]\nvariables: {'A B': c}\n", "not a variable name", "correct"),
-        ("a: &a [*a]\n", "nests over", "right file"),
+        ("a: &a [*a]\n", "20 nested levels", "right file"),
     ],
 )
 def test_a_bad_recipe_gets_its_line_and_a_fix(write, text, message, fix):

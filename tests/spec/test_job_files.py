@@ -70,8 +70,8 @@ def test_openpais_names_go_through_the_profile(cli, write):
         assert line in job["script"]
     unknown, shared_memory, absent, download = job["warnings"]
     assert "no /fs/sets/both" in absent
-    assert "job.json:9: colour is not honoured" in unknown
-    assert "shmMB is not honoured" in shared_memory
+    assert "job.json:9: colour is ignored" in unknown
+    assert "shmMB is ignored" in shared_memory
     assert "worker seems to download (wget)" in download
 
 
@@ -91,7 +91,7 @@ def test_like_roles_share_one_part(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "said"),
+    ("name", "text", "message"),
     [
         ("a.yaml", "roles:\n  a: {command: x, gpu: 1}\n", r"a.yaml:2: .*\n.*did you mean 'gpus'"),
         ("a.yaml", "roles:\n  a: {command: x, min_failed: 2}\n", "a.yaml:2: .*has 1 tasks"),
@@ -109,10 +109,10 @@ def test_like_roles_share_one_part(cli):
         ("a.sh", "#!/bin/sh\n", "-- bash"),
     ],
 )
-def test_a_wrong_file_is_refused_with_its_line(cli, write, name, text, said):
+def test_a_wrong_file_is_refused_with_its_line(cli, write, name, text, message):
     answer = cli("submit", write(name, text), "--dry-run")
     assert answer.status == 2
-    assert re.search(said, answer.err), answer.err
+    assert re.search(message, answer.err), answer.err
 
 
 @pytest.mark.parametrize("subject", ["job.json", "parameter-servers"])

@@ -17,51 +17,51 @@ def plan(cli, write):
     def planned(name, text, *flags):
         answer = cli("create", write(name, text) if text is not None else name, "--dry-run", "--json", *flags)
         assert answer.status == 0, answer.err
-        return answer.json["request"] | {"said": answer.err, "name": answer.json["name"], "whole": answer.json}
+        return answer.json["request"] | {"stderr": answer.err, "name": answer.json["name"], "json": answer.json}
 
     return planned
 
 
 def environment(*dependencies, more=""):
-    return "dependencies:\n" + "".join(f"  - {one}\n" for one in dependencies) + more
+    return "dependencies:\n" + "".join(f"  - {spec}\n" for spec in dependencies) + more
 
 
 def test_a_windows_export_keeps_the_projects_versions_and_loses_the_machines(plan):
     lines = [f"{spec}=h1234_0" for spec in [*EXPORT, "vc=14.2", "wincertstore=0.2"]]
     text = environment(*lines, "pip: [pywin32==301, tqdm==4.62.3]", more="prefix: C:\\Users\\me\\envs\\old\n")
-    found = plan("environment.yml", text.replace("\n", "\r\n"))
-    assert (found["conda"], found["pip"]) == (EXPORT[:8], ["tqdm==4.62.3"])
+    request = plan("environment.yml", text.replace("\n", "\r\n"))
+    assert (request["conda"], request["pip"]) == (EXPORT[:8], ["tqdm==4.62.3"])
     for change in ("yml:12: left out vc", "left out pywin32", "`prefix:`", "build strings", "openssl, sqlite"):
-        assert change in found["said"]
+        assert change in request["stderr"]
 
 
 def test_a_macos_export_gets_linuxs_tensorflow(plan):
-    found = plan("a.yml", environment(*EXPORT, "appnope=0.1.2", "pip: [tensorflow-macos==2.9.0, tensorflow-metal]"))
-    assert (found["conda"], found["pip"]) == (EXPORT[:8], ["tensorflow==2.9.0"])
+    request = plan("a.yml", environment(*EXPORT, "appnope=0.1.2", "pip: [tensorflow-macos==2.9.0, tensorflow-metal]"))
+    assert (request["conda"], request["pip"]) == (EXPORT[:8], ["tensorflow==2.9.0"])
 
 
 def test_a_linux_export_from_conda_forge_is_left_as_it_is(plan):
     specs = [f"{spec}=h1234_0" for spec in EXPORT]
-    found = plan("a.yml", environment(*specs))
-    assert (found["conda"], found["said"]) == (specs, "")
+    request = plan("a.yml", environment(*specs))
+    assert (request["conda"], request["stderr"]) == (specs, "")
 
 
 def test_channels_are_mapped_and_defaults_is_never_assumed(plan, write):
     text = environment("pytorch::magma=2.5", "defaults::six", more="channels: [defaults, pytorch, nodefaults]\n")
     assert plan("a.yml", text)["channels"] == ["conda-forge", "pytorch"]
     write("config/hpcenv/site.yaml", f"mirrors: {{channels: {{pytorch: conda-forge, defaults: '{CHANNEL}'}}}}\n")
-    found = plan("a.yml", text)
-    assert (found["channels"], found["conda"]) == (
+    request = plan("a.yml", text)
+    assert (request["channels"], request["conda"]) == (
         ["defaults", "conda-forge"],
         ["conda-forge::magma=2.5", "defaults::six"],
     )
-    assert "conda-forge for pytorch" in found["said"]
+    assert "conda-forge for pytorch" in request["stderr"]
 
 
 def test_selectors_and_several_pip_sections(plan):
     text = environment("a  # [win]", "b  # [not win]", "c  # [see the paper]", "sel(osx): d", "pip: [e]", "pip: [f]")
-    found = plan("a.yml", text)
-    assert (found["conda"], found["pip"]) == (["python", "b", "c"], ["e", "f"])
+    request = plan("a.yml", text)
+    assert (request["conda"], request["pip"]) == (["python", "b", "c"], ["e", "f"])
 
 
 REQUIREMENTS = """\
@@ -89,20 +89,20 @@ def test_requirements_txt_however_it_was_saved(plan, write, tmp_path, encoding):
     write("paper/limits.txt", "scipy<1.8\n")
     folder = write("paper/mine/setup.py", "").parent
     (tmp_path / "paper/requirements.txt").write_bytes(REQUIREMENTS.replace("\n", "\r\n").encode(encoding))
-    found = plan("paper", None)
-    assert (found["name"], found["conda"]) == ("paper", ["python=3.10"])
-    assert found["pip"] == [
+    request = plan("paper", None)
+    assert (request["name"], request["conda"]) == ("paper", ["python=3.10"])
+    assert request["pip"] == [
         *("tqdm", "scipy", "numpy==1.21.0", "pandas==1.3", 'pywin32 ; sys_platform == "win32"', "six"),
         "tool @ git+https://code.example.edu/lab/tool.git@v1",
     ]
-    assert found["direct"] == ["git+ssh://git@code.example.edu/lab/other.git", folder.as_uri()]
-    assert (found["editable"], found["constraints"]) == ([f"{folder.as_uri()}[extra]"], ["scipy<1.8"])
-    assert (found["hashes"], found["indexes"]["extra"]) == (
+    assert request["direct"] == ["git+ssh://git@code.example.edu/lab/other.git", folder.as_uri()]
+    assert (request["editable"], request["constraints"]) == ([f"{folder.as_uri()}[extra]"], ["scipy<1.8"])
+    assert (request["hashes"], request["indexes"]["extra"]) == (
         {"numpy": ["a" * 64]},
         ["https://wheels.example.edu/simple"],
     )
-    assert "requirements.txt:8: read pandas=1.3 as pandas==1.3" in found["said"]
-    assert "secret" not in json.dumps(found)
+    assert "requirements.txt:8: read pandas=1.3 as pandas==1.3" in request["stderr"]
+    assert "secret" not in json.dumps(request)
 
 
 @pytest.mark.parametrize(
@@ -138,23 +138,23 @@ def test_pyproject_with_uvs_sources(plan, write, tmp_path):
         constraint-dependencies = ["six<2"]
         sources = {tool = {git = "https://code.example.edu/tool", tag = "v2"}, lib = {path = "lib", editable = true}}
     """
-    found = plan("pyproject.toml", text)
-    assert (found["name"], found["conda"], found["constraints"]) == ("study", ["python=3.10"], ["six<2"])
-    assert found["pip"] == ["six", "tool[fast] @ git+https://code.example.edu/tool@v2"]
-    assert found["editable"] == [(tmp_path / "lib").as_uri(), tmp_path.as_uri()]
-    assert "plots" in found["said"]
+    request = plan("pyproject.toml", text)
+    assert (request["name"], request["conda"], request["constraints"]) == ("study", ["python=3.10"], ["six<2"])
+    assert request["pip"] == ["six", "tool[fast] @ git+https://code.example.edu/tool@v2"]
+    assert request["editable"] == [(tmp_path / "lib").as_uri(), tmp_path.as_uri()]
+    assert "plots" in request["stderr"]
 
 
 def test_lists_that_conda_wrote(plan):
     listed = plan(
         "spec-file.txt", f"# platform: linux-64\n@EXPLICIT\n{CHANNEL}/linux-64/x264-1%21164-h1_2.conda#{'b' * 32}\n"
     )
-    assert listed["whole"]["pinned"]
-    assert listed["whole"]["packages"] == [{"name": "x264", "version": "1!164", "manager": "conda"}]
+    assert listed["json"]["pinned"]
+    assert listed["json"]["packages"] == [{"name": "x264", "version": "1!164", "manager": "conda"}]
     foreign = plan(
         "mac.txt", f"@EXPLICIT\n{CHANNEL}/osx-64/six-1.16.0-h1_0.conda\n{CHANNEL}/osx-64/appnope-0.1-h_0.conda"
     )
-    assert (foreign["whole"]["pinned"], foreign["conda"]) == (False, ["six==1.16.0"])
+    assert (foreign["json"]["pinned"], foreign["conda"]) == (False, ["six==1.16.0"])
     exported = plan("list.txt", "python=3.9.7=h1_0\ntqdm=4.62.3=pypi_0\n")
     assert (exported["conda"], exported["pip"]) == (["python=3.9.7=h1_0"], ["tqdm==4.62.3"])
 
@@ -167,7 +167,7 @@ def test_a_lock_for_several_platforms_gives_the_targets(plan, cli):
     ]
     text = f"version: 1\nmetadata:\n  platforms: []\npackage: {json.dumps(entries)}\n"
     for architecture, version in (("x86_64", "2"), ("aarch64", "3")):
-        assert plan("conda-lock.yml", text, "--arch", architecture)["whole"]["packages"][0]["version"] == version
+        assert plan("conda-lock.yml", text, "--arch", architecture)["json"]["packages"][0]["version"] == version
     assert "not linux-ppc64le" in cli("create", "conda-lock.yml", "--dry-run", "--arch", "ppc64le").err
 
 
@@ -176,11 +176,11 @@ def test_a_lock_for_several_platforms_gives_the_targets(plan, cli):
     [
         ("r.txt", "six\n-r gone.txt\n", "r.txt:2: there is no file", "beside"),
         ("r.txt", "-r r.txt\n", "r.txt:1: r.txt includes itself", "delete"),
-        ("r.txt", "\n\nsix --global-option=-x\n", "r.txt:3: hpcenv cannot honour", "`build:`"),
-        ("r.txt", "--extra-index-ulr https://a\n", "r.txt:1: hpcenv cannot honour", "--extra-index-url"),
+        ("r.txt", "\n\nsix --global-option=-x\n", "r.txt:3: hpcenv does not support", "`build:`"),
+        ("r.txt", "--extra-index-ulr https://a\n", "r.txt:1: hpcenv does not support", "--extra-index-url"),
         ("r.txt", "pip install six\n", "r.txt:1: 'pip install six' is not", "one package"),
         ("r.txt", "-e C:\\Users\\me\\code\n", "r.txt:1: there is no C:", "copy it"),
-        ("r.txt", "hg+https://a/b\n", "r.txt:1: of version control", "folder"),
+        ("r.txt", "hg+https://a/b\n", "r.txt:1: hpcenv supports git, but not hg", "folder"),
         ("r.txt", "# nothing\n", "is empty", "saved"),
         ("e.yml", "dependencies:\n  - pip:\n  - -r r.txt\n", "e.yml:3: '-r r.txt' is not a conda", "under `pip:`"),
         ("e.txt", "@EXPLICIT\nnumpy\n", "e.txt:2: 'numpy' is not the URL", "write the file again"),

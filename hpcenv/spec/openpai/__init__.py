@@ -1,4 +1,4 @@
-"""OpenPAI's job files: version 1 in JSON with comments, and version 2 in YAML."""
+"""Read OpenPAI's job files: version 1 in JSON with comments, and version 2 in YAML."""
 
 import json
 import re
@@ -14,18 +14,18 @@ _STRING = r'"(?:[^"\\\n]|\\.)*"'
 
 
 def parse_json(path: Path, text: str) -> Document:
-    """JSON, less its comments and trailing commas. Read as YAML, which it then is, it keeps its lines."""
+    """Parse JSON that may have comments and trailing commas. It is read as YAML, to keep the line numbers."""
 
-    def blanked(found: re.Match[str]) -> str:
-        return found[0] if found[0].startswith('"') else re.sub(r"[^\n]", " ", found[0])
+    def blank(match: re.Match[str]) -> str:
+        return match[0] if match[0].startswith('"') else re.sub(r"[^\n]", " ", match[0])
 
-    text = re.sub(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|[\t\xa0]", blanked, text)
-    text = re.sub(rf"{_STRING}|,(?=\s*[\]}}])", blanked, text)
+    text = re.sub(rf"{_STRING}|//.*|/\*(?s:.*?)\*/|[\t\xa0]", blank, text)
+    text = re.sub(rf"{_STRING}|,(?=\s*[\]}}])", blank, text)
     try:
         json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
-        where, what = getattr(error, "lineno", 1), getattr(error, "msg", "it nests too deep")
-        raise InputError(f"{path}:{where}: not valid JSON: {what}", fix="check that line and the one before") from None
+        line, why = getattr(error, "lineno", 1), getattr(error, "msg", "too many nested levels")
+        raise InputError(f"{path}:{line}: not valid JSON: {why}", fix="check that line and the one above") from None
     return Document.parse(path, text)
 
 
@@ -34,5 +34,5 @@ def is_openpai(document: Document) -> bool:
 
 
 def read(document: Document, site: SiteOpenPai) -> JobPlan:
-    is_second = "protocolVersion" in document.data or isinstance(document.data.get("taskRoles"), dict)
-    return (version2.read if is_second else version1.read)(document, site)
+    is_version2 = "protocolVersion" in document.data or isinstance(document.data.get("taskRoles"), dict)
+    return (version2.read if is_version2 else version1.read)(document, site)

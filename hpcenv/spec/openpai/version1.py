@@ -1,7 +1,6 @@
-"""Version 1 of OpenPAI's job files."""
+"""Read version 1 of OpenPAI's job files."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -9,18 +8,18 @@ from pydantic import NonNegativeInt, PositiveInt
 from hpcenv.spec.document import Document
 from hpcenv.spec.job_file import JobPlan
 from hpcenv.spec.model import Line, VariableName
-from hpcenv.spec.openpai.translation import Open, Translation, image_uri, shell_command
+from hpcenv.spec.openpai.translation import Section, Translation, image_uri, shell_command
 from hpcenv.spec.roles import Ports, Role, kind_of
 from hpcenv.spec.site import SiteOpenPai
 
 
-class _Port(Open):
+class _Port(Section):
     label: Line
     beginAt: NonNegativeInt = 0
     portNumber: PositiveInt = 1
 
 
-class _Role(Open):
+class _Role(Section):
     name: Line
     command: str
     taskNumber: PositiveInt = 1
@@ -33,7 +32,7 @@ class _Role(Open):
     minSucceededTaskCount: PositiveInt | None = None
 
 
-class _Job(Open):
+class _Job(Section):
     jobName: Line
     image: Line
     taskRoles: tuple[_Role, ...]
@@ -52,47 +51,40 @@ class _Job(Open):
 def read(document: Document, site: SiteOpenPai) -> JobPlan:
     job = document.validate(_Job)
     translation = Translation(document, site, job.jobName)
-    translation.unknown_keys(job)
+    translation.warn_of_unknown_keys(job)
     for key, why in {
         "authFile": "for a private image, run `apptainer registry login` first",
-        "extras": "they are for OpenPAI's own portal",
-        "killAllOnCompletedTaskNumber": "OpenPAI dropped it too; use minSucceededTaskCount",
+        "extras": "only OpenPAI's web portal uses it",
+        "killAllOnCompletedTaskNumber": "OpenPAI no longer supports it; use minSucceededTaskCount",
     }.items():
         if getattr(job, key):
-            translation.cannot((key,), why)
+            translation.ignore((key,), why)
     if job.retryCount < 0:
-        translation.cannot(("retryCount",), "give the number of retries; there will be none")
+        translation.ignore(("retryCount",), "it is negative, so the job will not be retried")
     gpu_type = translation.gpu_type(job.gpuType, ("gpuType",))
-    roles = [_role(entry, number, job, gpu_type, translation) for number, entry in enumerate(job.taskRoles)]
-    found: dict[str, Path] = {}
-    for key in ("data", "output", "code"):
-        if (text := getattr(job, f"{key}Dir")) and (folder := translation.folder(text, (f"{key}Dir",))):
-            found[key] = folder
-    if "data" in found:
-        translation.expect(found["data"], ("dataDir",))
-    if "code" in found and not found["code"].exists():
-        where = document.where(("codeDir",))
-        translation.obstacles.append((f"{where}: there is no {found['code']}", "copy the job's code there"))
-    return translation.plan(
-        roles,
-        [("taskRoles", number) for number in range(len(roles))],
-        {f"PAI_{key.upper()}_DIR": str(found.get(key, "")) for key in ("data", "output", "code")} | job.jobEnvs,
-        resources=translation.resources(job.virtualCluster, ("virtualCluster",)),
-        retries=max(job.retryCount, 0),
-        binds=tuple(found[key] for key in ("data", "output") if key in found),
-        outputs=tuple(found[key] for key in ("data", "output") if key in found),
-    )
+    roles = {index: _role(index, job, gpu_type, translation) for index in range(len(job.taskRoles))}
+    variables = {}
+    for kind, text in (("data", job.dataDir), ("output", job.outputDir), ("code", job.codeDir)):
+        location = (f"{kind}Dir",)
+        folder = translation.folder(text, location) if text else None
+        variables[f"PAI_{kind.upper()}_DIR"] = str(folder or "")
+        if folder and kind == "data":
+            translation.warn_if_missing(folder, location)
+        if folder and kind != "code":
+            translation.mounts.append(folder)
+        elif folder and not folder.exists():
+            translation.obstacles.append((f"{document.where(location)}: there is no {folder}", "copy the code there"))
+    resources = translation.resources(job.virtualCluster, ("virtualCluster",))
+    return translation.plan(roles, variables | job.jobEnvs, resources=resources, retries=max(job.retryCount, 0))
 
 
-def _role(entry: _Role, number: int, job: _Job, gpu_type: str | None, translation: Translation) -> Role:
-    here = ("taskRoles", number)
-    translation.unknown_keys(entry, *here)
-    for place, port in enumerate(entry.portList):
-        translation.unknown_keys(port, *here, "portList", place)
+def _role(index: int, job: _Job, gpu_type: str | None, translation: Translation) -> Role:
+    entry, here = job.taskRoles[index], ("taskRoles", index)
     if entry.shmMB:
-        translation.cannot((*here, "shmMB"), "a task shares the node's /dev/shm, within its memory")
-    # The document drops a null, and keeps its line.
-    never = entry.minFailedTaskCount is None and (*here, "minFailedTaskCount") in translation.document.lines
+        translation.ignore((*here, "shmMB"), "tasks use the node's /dev/shm, which counts as their memory")
+    # A null means no limit. The document drops its value, but keeps its line.
+    no_limit = entry.minFailedTaskCount is None and (*here, "minFailedTaskCount") in translation.document.lines
+    ports = {re.sub(r"[-.~]", "_", p.label): Ports(count=p.portNumber, first=p.beginAt) for p in entry.portList}
     return Role(
         name=entry.name,
         command=shell_command(entry.command),
@@ -105,11 +97,8 @@ def _role(entry: _Role, number: int, job: _Job, gpu_type: str | None, translatio
         # Two tasks on one node cannot both have a fixed port.
         nodes=entry.taskNumber if entry.taskNumber > 1 and any(port.beginAt for port in entry.portList) else None,
         kind=kind_of(entry.name),
-        min_failed=None if never else entry.minFailedTaskCount or 1,
+        min_failed=None if no_limit else entry.minFailedTaskCount or 1,
         min_succeeded=entry.minSucceededTaskCount,
-        ports={
-            re.sub(r"[-.~]", "_", port.label): Ports(count=port.portNumber, first=port.beginAt)
-            for port in entry.portList
-        },
+        ports=ports,
         variables={"PAI_CURRENT_TASK_ROLE_SHM_MB": str(entry.shmMB or 64)},
     )

@@ -1,7 +1,6 @@
-"""Version 2 of OpenPAI's job files."""
+"""Read version 2 of OpenPAI's job files."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -9,12 +8,15 @@ from pydantic import NonNegativeInt, PositiveInt
 from hpcenv.spec.document import Document, Location
 from hpcenv.spec.job_file import JobPlan
 from hpcenv.spec.model import Line
-from hpcenv.spec.openpai.translation import Open, Translation, image_uri, shell_command
+from hpcenv.spec.openpai.translation import Section, Translation, image_uri, shell_command
 from hpcenv.spec.roles import Ports, Role, kind_of
 from hpcenv.spec.site import SiteOpenPai
 
+_PLACEHOLDER = re.compile(r"<% *\$(?P<group>\w+)\.(?P<key>[\w.-]+)(\[(?P<index>\d+)\])? *%>")
+_STORAGE = ("data", "output", "script")
 
-class _Described(Open):
+
+class _Described(Section):
     version: Any = None
     contributor: Any = None
     description: Any = None
@@ -27,19 +29,19 @@ class _Prerequisite(_Described):
     uri: Line | tuple[Line, ...] = ()
 
 
-class _Resources(Open):
+class _Resources(Section):
     cpu: PositiveInt = 1
     memoryMB: PositiveInt = 100
     gpu: NonNegativeInt = 0
     ports: dict[Line, PositiveInt] = {}
 
 
-class _Completion(Open):
+class _Completion(Section):
     minFailedInstances: int = 1
     minSucceededInstances: int | None = None
 
 
-class _Role(Open):
+class _Role(Section):
     commands: tuple[str, ...]
     dockerImage: Line
     instances: PositiveInt = 1
@@ -51,17 +53,17 @@ class _Role(Open):
     script: Line | None = None
 
 
-class _Around(Open):
+class _ExtraCommands(Section):
     preCommands: tuple[str, ...] = ()
     postCommands: tuple[str, ...] = ()
 
 
-class _Deployment(Open):
+class _Deployment(Section):
     name: Line
-    taskRoles: dict[Line, _Around] = {}
+    taskRoles: dict[Line, _ExtraCommands] = {}
 
 
-class _Defaults(Open):
+class _Defaults(Section):
     virtualCluster: Line | None = None
     deployment: Line | None = None
 
@@ -81,100 +83,76 @@ class _Job(_Described):
 
 def read(document: Document, site: SiteOpenPai) -> JobPlan:
     job = document.validate(_Job)
-    translation, binds = Translation(document, site, job.name), list[Path]()
-    translation.unknown_keys(job)
-    translation.unknown_keys(job.defaults, "defaults")
-    for number, prerequisite in enumerate(job.prerequisites):
-        translation.unknown_keys(prerequisite, "prerequisites", number)
-    for number, deployment in enumerate(job.deployments):
-        translation.unknown_keys(deployment, "deployments", number)
-        for name, around in deployment.taskRoles.items():
-            translation.unknown_keys(around, "deployments", number, "taskRoles", name)
-    if job.defaults.deployment not in (None, *(one.name for one in job.deployments)):
-        translation.cannot(("defaults", "deployment"), "no deployment has that name")
+    translation = Translation(document, site, job.name)
+    translation.warn_of_unknown_keys(job)
+    if job.defaults.deployment not in (None, *(deployment.name for deployment in job.deployments)):
+        translation.ignore(("defaults", "deployment"), "no deployment has that name")
     if job.extras:
-        translation.cannot(("extras",), "they are for OpenPAI's own plug-ins and scheduler")
-    roles = [_role(name, job, translation, binds) for name in job.taskRoles]
-    return translation.plan(
-        roles,
-        [("taskRoles", name) for name in job.taskRoles],
-        {},
-        resources=translation.resources(job.defaults.virtualCluster, ("defaults", "virtualCluster")),
-        retries=job.jobRetryCount,
-        secrets={_secret_name(key): value for key, value in job.secrets.items()},
-        binds=tuple(dict.fromkeys(binds)),
-        outputs=tuple(dict.fromkeys(binds)),
-    )
+        translation.ignore(("extras",), "only OpenPAI's plug-ins and scheduler use it")
+    roles = {name: _role(name, job, translation) for name in job.taskRoles}
+    resources = translation.resources(job.defaults.virtualCluster, ("defaults", "virtualCluster"))
+    secrets = {_secret_name(key): value for key, value in job.secrets.items()}
+    return translation.plan(roles, {}, resources=resources, retries=job.jobRetryCount, secrets=secrets)
 
 
 def _secret_name(key: str) -> str:
     return "PAI_SECRET_" + re.sub(r"\W", "_", key, flags=re.ASCII)
 
 
-def _role(name: str, job: _Job, translation: Translation, binds: list[Path]) -> Role:
-    entry, here = job.taskRoles[name], ("taskRoles", name)
-    translation.unknown_keys(entry, *here)
-    translation.unknown_keys(entry.resourcePerInstance, *here, "resourcePerInstance")
-    translation.unknown_keys(entry.completion, *here, "completion")
+def _role(name: str, job: _Job, translation: Translation) -> Role:
+    entry, here, document = job.taskRoles[name], ("taskRoles", name), translation.document
 
     def uris(kind: str, wanted: str | None) -> tuple[str, ...]:
-        found = next((one.uri for one in job.prerequisites if (one.type, one.name) == (kind, wanted)), None)
-        if not found:
-            raise translation.document.error(here, f"there is no {kind} {wanted!r}", fix="add it under prerequisites")
-        return (found,) if isinstance(found, str) else found
+        for item in job.prerequisites:
+            if (item.type, item.name) == (kind, wanted) and item.uri:
+                return (item.uri,) if isinstance(item.uri, str) else item.uri
+        raise document.error(here, f"there is no {kind} {wanted!r}", fix="add it under prerequisites")
 
-    def filled(found: re.Match[str]) -> str:
-        group, key, place = found["group"], found["key"], int(found["place"] or 0)
+    def fill(match: re.Match[str]) -> str:
+        group, key, index = match["group"], match["key"], int(match["index"] or 0)
         if group == "secrets" and key in job.secrets:
             return f"${{{_secret_name(key)}}}"
         if group == "parameters" and isinstance(job.parameters.get(key), str):
             return str(job.parameters[key])
-        if (
-            group in ("data", "output", "script")
-            and key == "uri"
-            and place < len(known := uris(group, getattr(entry, group)))
-        ):
-            return _place(known[place], (*here, group), translation, binds)
-        raise translation.document.error(
-            (*here, "commands"), f"{found[0]} has no value", fix="define it, or correct it"
-        )
+        known = uris(group, getattr(entry, group)) if group in _STORAGE and key == "uri" else ()
+        if index < len(known):
+            return _mount(known[index], (*here, group), translation)
+        raise document.error((*here, "commands"), f"{match[0]} has no value", fix="define it, or correct its name")
 
-    around = (
-        next((one.taskRoles.get(name) for one in job.deployments if one.name == job.defaults.deployment), None)
-        or _Around()
-    )
-    lines = "\n".join(("set -e", *around.preCommands, *entry.commands, *around.postCommands))
-    for group in ("data", "output", "script"):
-        if getattr(entry, group) and f"${group}." not in lines:
-            translation.cannot((*here, group), f"no command uses <% ${group}.uri %>, and nothing is mounted for it")
-    if any("$secrets" in part for part in re.findall(r"\"[^\"]*\"|'([^']*)'", lines)):
-        translation.cannot((*here, "commands"), "a secret arrives as a variable, which single quotes would hide")
-    asked, rules = entry.resourcePerInstance, entry.completion
+    deployed = {deployment.name: deployment.taskRoles for deployment in job.deployments}
+    extra = deployed.get(job.defaults.deployment or "", {}).get(name, _ExtraCommands())
+    script = "\n".join(("set -e", *extra.preCommands, *entry.commands, *extra.postCommands))
+    for group in _STORAGE:
+        if getattr(entry, group) and f"${group}." not in script:
+            translation.ignore((*here, group), f"no command uses <% ${group}.uri %>, so nothing is mounted")
+    if any("$secrets" in part for part in re.findall(r"\"[^\"]*\"|'([^']*)'", script)):
+        where = document.where((*here, "commands"))
+        translation.warnings.append(f"{where}: a secret in single quotes is not filled in; use double quotes")
+    resources, rules = entry.resourcePerInstance, entry.completion
     succeeded = entry.instances if rules.minSucceededInstances is None else rules.minSucceededInstances
     return Role(
         name=name,
-        command=shell_command(
-            re.sub(r"<% *\$(?P<group>\w+)\.(?P<key>[\w.-]+)(\[(?P<place>\d+)\])? *%>", filled, lines)
-        ),
+        command=shell_command(_PLACEHOLDER.sub(fill, script)),
         environment=image_uri(uris("dockerimage", entry.dockerImage)[0]),
         tasks=entry.instances,
-        cpus=asked.cpu,
-        memory_mb=asked.memoryMB,
-        gpus=asked.gpu,
+        cpus=resources.cpu,
+        memory_mb=resources.memoryMB,
+        gpus=resources.gpu,
         kind=kind_of(name),
         min_failed=rules.minFailedInstances if rules.minFailedInstances > 0 else None,
         min_succeeded=succeeded if succeeded > 0 else None,
         retries=entry.taskRetryCount,
-        ports={label: Ports(count=count) for label, count in asked.ports.items()},
+        ports={label: Ports(count=count) for label, count in resources.ports.items()},
     )
 
 
-def _place(uri: str, location: Location, translation: Translation, binds: list[Path]) -> str:
-    """Storage becomes a folder. A web address that the profile does not map stays, for the command to fetch."""
+def _mount(uri: str, location: Location, translation: Translation) -> str:
+    """Map a URI to a folder, and mount it. A web address that the profile does not map is returned unchanged."""
     if uri.startswith("http") and not uri.startswith(tuple(translation.site.storage)):
         return uri
     folder = translation.folder(uri, location)
-    if folder and location[-1] != "output" and folder not in binds:
-        translation.expect(folder, location)
-    binds += [folder] if folder else []
+    if folder and folder not in translation.mounts:
+        translation.mounts.append(folder)
+        if location[-1] != "output":
+            translation.warn_if_missing(folder, location)
     return str(folder or uri)

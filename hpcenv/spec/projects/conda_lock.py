@@ -1,6 +1,5 @@
-"""conda-lock.yml. It is read here, not by conda-lock, whose import would add a sixth to a warm `create`."""
+"""Read conda-lock.yml. conda-lock has a reader too, but importing it would slow a warm `create` by a sixth."""
 
-import json
 import re
 from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
@@ -14,11 +13,11 @@ from hpcenv.spec.packages import Artifact, Manager, Request
 from hpcenv.spec.projects.conda_lists import add_locks, artifact_at
 from hpcenv.spec.projects.project import Project
 
-Word = Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]*$")]
+_Token = Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]*$")]
 
 
 class Origin(Model):
-    """What hpcenv's own locks keep under `custom_metadata`, so that they remake the whole environment."""
+    """What hpcenv's own locks keep under `custom_metadata`, so that they can recreate the whole environment."""
 
     format: FormatVersion = 1
     name: Line
@@ -32,31 +31,35 @@ class Origin(Model):
     editable: tuple[Line, ...] = ()
 
 
-class _Lenient(BaseModel):
+class _IgnoresExtraKeys(BaseModel):
     model_config = ConfigDict(extra="ignore", defer_build=True)
 
 
-class _Hash(_Lenient):
+class _Hash(_IgnoresExtraKeys):
     md5: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")] | None = None
     sha256: Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})?$")] | None = None
 
 
-class _Entry(_Lenient):
-    name: Word
-    version: Word
+class _Entry(_IgnoresExtraKeys):
+    name: _Token
+    version: _Token
     manager: Manager
-    platform: Word
+    platform: _Token
     url: Line
     hash: _Hash = _Hash()
     dependencies: dict[str, str] = {}
     category: str = "main"
 
+    @property
+    def lacks_hash(self) -> bool:
+        return not (self.hash.md5 or self.hash.sha256 or self.url.startswith("file:"))
 
-class _Metadata(_Lenient):
+
+class _Metadata(_IgnoresExtraKeys):
     custom_metadata: dict[str, str] = {}
 
 
-class _Lock(_Lenient):
+class _Lock(_IgnoresExtraKeys):
     version: Literal["1"] = "1"
     metadata: _Metadata
     package: tuple[_Entry, ...]
@@ -68,41 +71,40 @@ def read(project: Project, document: Document) -> None:
     by_platform: dict[str, dict[tuple[str, str], Artifact]] = {}
     for index, entry in enumerate(lock.package):
         where = document.where(("package", index))
-        # As with `conda-lock install`, development packages are in and extras are out.
+        # `conda-lock install` also installs development packages, but not extras.
         if entry.category in ("main", "dev"):
             artifact = _conda(entry, where, origin) if entry.manager == "conda" else _pip(entry, origin)
             by_platform.setdefault(entry.platform, {})[entry.manager, artifact.name] = artifact
-            project.seen(entry.name, where)
+            project.record_origin(entry.name, where)
     if not by_platform:
-        raise document.error(("package",), "the lock lists no packages", fix="write it again")
-    if bare := [
-        one.name for one in lock.package if not (one.hash.md5 or one.hash.sha256 or one.url.startswith("file:"))
-    ]:
-        project.note(str(project.path), f"there is no hash to check for {', '.join(dict.fromkeys(bare))}")
+        raise document.error(("package",), "the lock lists no packages", fix="run `conda-lock` again")
+    if unhashed := [entry.name for entry in lock.package if entry.lacks_hash]:
+        project.note(f"there is no hash to check for {', '.join(dict.fromkeys(unhashed))}")
     if extras := sorted({entry.category for entry in lock.package} - {"main", "dev"}):
-        project.note(str(project.path), f"left out the categories {', '.join(extras)}")
+        project.note(f"left out the categories {', '.join(extras)}")
     add_locks(project, {platform: list(packages.values()) for platform, packages in by_platform.items()})
     if origin:
-        project.title, project.stated = origin.name, origin.request
+        project.title, project.locked_request = origin.name, origin.request
         project.settings = origin.model_dump(include={"cuda", "modules", "variables"})
 
 
 def _origin(document: Document, text: str | None) -> Origin | None:
     try:
-        return Origin.model_validate(json.loads(text)) if text else None
-    except (ValueError, ValidationError):
+        return Origin.model_validate_json(text) if text else None
+    except ValidationError:
         raise document.error(
             ("metadata", "custom_metadata", "hpcenv"),
             "hpcenv's part of this lock is damaged, or from a newer hpcenv",
-            fix="upgrade hpcenv, or delete that key to install the packages alone",
+            fix="upgrade hpcenv, or delete that key to install only the packages",
         ) from None
 
 
 def _conda(entry: _Entry, where: str, origin: Origin | None) -> Artifact:
-    found = artifact_at(entry.url, where, md5=entry.hash.md5, sha256=entry.hash.sha256 or None)
-    depends = tuple(name if limit in ("", "*") else f"{name} {limit}" for name, limit in entry.dependencies.items())
-    channel = origin.channels.get(found.channel or "", found.channel) if origin else found.channel
-    return found.model_copy(update={"depends": depends, "channel": channel})
+    artifact = artifact_at(entry.url, where, md5=entry.hash.md5, sha256=entry.hash.sha256 or None)
+    depends = tuple(f"{name} {limit}".strip().removesuffix(" *") for name, limit in entry.dependencies.items())
+    channel_names = origin.channels if origin else {}
+    channel = channel_names.get(artifact.channel or "", artifact.channel)
+    return artifact.model_copy(update={"depends": depends, "channel": channel})
 
 
 def _pip(entry: _Entry, origin: Origin | None) -> Artifact:

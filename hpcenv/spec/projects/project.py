@@ -1,4 +1,4 @@
-"""What a project's files ask for, as it is gathered line by line."""
+"""What a project's files ask for. The readers fill it in line by line."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Indexes, Request, Solution
 
-_GENERIC = re.compile(r"(environment|env|requirements|pyproject|uv|conda|conda-lock|spec-file|explicit|conda-linux-.*)")
+_GENERIC_STEM = re.compile(r"environment|env|requirements|pyproject|uv|conda|spec-file|explicit|conda-linux-.*")
 
 
 @dataclass
@@ -37,34 +37,36 @@ class Project:
     locks: list[Solution] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     """The keys of a recipe that hpcenv's own locks carry."""
-    stated: Request | None = None
+    locked_request: Request | None = None
     """The request that hpcenv's own locks carry."""
     notes: list[str] = field(default_factory=list)
     origins: dict[str, str] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
-        stem = re.sub(r"(\.conda|[.-])-?lock$", "", self.path.stem) if self.path.stem != "conda-lock" else "conda"
-        name = self.title or (self.path.absolute().parent.name if _GENERIC.fullmatch(stem) else stem)
+        """The default name of the environment: the file's title, or else the name of the file or of its folder."""
+        stem = re.sub(r"(\.conda|[.-])-?lock$", "", self.path.stem)
+        name = self.title or stem
+        if not self.title and _GENERIC_STEM.fullmatch(stem):
+            name = self.path.absolute().parent.name
         return re.sub(r"[^A-Za-z0-9_.+-]", "_", name.rpartition("/")[2]).lstrip("_.+-")[:64] or "environment"
 
-    def seen(self, spec: str, where: str) -> None:
+    def record_origin(self, spec: str, where: str) -> None:
         self.origins.setdefault(canonicalize_name(spec_name(spec)), where)
 
-    def note(self, where: str, change: str) -> None:
-        self.notes.append(f"{where}: {change}")
+    def note(self, change: str, where: str | None = None) -> None:
+        self.notes.append(f"{where or self.path}: {change}")
 
-    def note_about(self, spec: str, change: str) -> None:
-        self.note(self.origins.get(canonicalize_name(spec_name(spec)), str(self.path)), change)
+    def origin_of(self, spec: str) -> str | None:
+        return self.origins.get(canonicalize_name(spec_name(spec)))
 
-    def add_index(self, kind: str, place: str) -> None:
-        known = getattr(self.indexes, kind)
-        self.indexes = self.indexes.model_copy(update={kind: tuple(dict.fromkeys([*known, place]))})
+    def set_indexes(self, **changes: object) -> None:
+        self.indexes = self.indexes.model_copy(update=changes)
 
     def request(self) -> Request:
+        if self.locked_request and self.locks:
+            return self.locked_request
         lists = ("conda", "pip", "direct", "editable", "constraints", "overrides", "pip_flags")
-        if self.stated and self.locks:
-            return self.stated
         return Request(
             channels=tuple(dict.fromkeys(self.channels)) or Request().channels,
             hashes=self.hashes,

@@ -1,26 +1,27 @@
-"""uv.lock: its project's dependencies, with every package held to its locked version and hashes.
+"""Read uv.lock: its project's dependencies, with every package limited to its locked version and hashes.
 
-The lock covers all platforms at once, so it is the resolver that picks this one's packages out of it.
+The lock covers all platforms at once, so the resolver must choose the packages for this one.
 """
 
+import itertools
 import re
+from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, quote, urlsplit
 
 from hpcenv.errors import InputError
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
-from hpcenv.spec.projects.pyproject import line_of, parse_toml
+from hpcenv.spec.projects.pyproject import line_of, note_unused, parse_toml, requirement_line
 
 Entry = dict[str, Any]
+_EXPORT = "run `uv export -o requirements.txt`, and give that file"
 
 
 def read(project: Project, text: str) -> None:
     data = parse_toml(project.path, text)
     if data.get("version") != 1:
-        raise InputError(
-            f"{project.path} is not a uv.lock of version 1", fix="run `uv export -o requirements.txt`, and give that"
-        )
+        raise InputError(f"{project.path} is not a uv.lock of version 1", fix=_EXPORT)
     try:
         _read(project, data, text)
     except (AttributeError, TypeError, KeyError) as error:
@@ -30,46 +31,56 @@ def read(project: Project, text: str) -> None:
 def _read(project: Project, data: Entry, text: str) -> None:
     path, entries = project.path, data["package"]
     project.needs_python = data.get("requires-python")
-    root = next((one for one in entries if "." in (one["source"].get("editable"), one["source"].get("virtual"))), None)
-    if root is None:
-        raise InputError(f"{path} has no project at its root", fix="run `uv export -o requirements.txt`, and give that")
+    roots = [entry for entry in entries if "." in (entry["source"].get("editable"), entry["source"].get("virtual"))]
+    if not roots:
+        raise InputError(f"{path} does not list the project in its own folder", fix=_EXPORT)
+    root = roots[0]
     project.title = root["name"]
-    overridden = {one["name"] for one in data.get("manifest", {}).get("overrides", [])}
-    # A folder's own metadata would name its dependencies, but not their sources or versions.
+    # A local folder's own metadata would name its dependencies, but not their sources or versions.
     pending: list[tuple[Entry, list[str]]] = [(root, [])]
-    reached = {(root["name"],)}
+    visited = {(root["name"],)}
     while pending:
-        owner, extras = pending.pop()
-        if "editable" in owner["source"]:
-            add_line(project, f"-e '{owner['source']['editable']}'", line_of(path, text, owner["name"]), path.parent)
-        optional = (edge for extra in extras for edge in owner.get("optional-dependencies", {}).get(extra, []))
-        for edge in (*owner.get("dependencies", []), *optional):
-            for entry in entries:
-                if entry["name"] != edge["name"] or entry.get("version") != edge.get("version", entry.get("version")):
-                    continue
-                if not entry["source"].keys() & {"editable", "virtual"}:
-                    line = _requirement(entry, edge.get("extra", []), edge.get("marker"))
-                    add_line(project, line, line_of(path, text, f'{entry["name"]}"\nversion'), path.parent)
-                elif (key := (entry["name"], *edge.get("extra", []))) not in reached:
-                    reached.add(key)
-                    pending.append((entry, edge.get("extra", [])))
+        parent, extras = pending.pop()
+        if "editable" in parent["source"]:
+            add_line(project, f"-e '{parent['source']['editable']}'", line_of(path, text, parent["name"]), path.parent)
+        dependencies = list(parent.get("dependencies", []))
+        for extra in extras:
+            dependencies += parent.get("optional-dependencies", {}).get(extra, [])
+        for dependency, entry in itertools.product(dependencies, entries):
+            if entry["name"] != dependency["name"] or dependency.get("version") not in (None, entry.get("version")):
+                continue
+            its_extras = dependency.get("extra", [])
+            if not _is_local(entry):
+                line = _requirement(entry, its_extras, dependency.get("marker"))
+                add_line(project, line, _where(entry, path, text), path.parent)
+            elif (entry["name"], *its_extras) not in visited:
+                visited.add((entry["name"], *its_extras))
+                pending.append((entry, its_extras))
+    overridden = {override["name"] for override in data.get("manifest", {}).get("overrides", [])}
     for entry in entries:
-        if not entry["source"].keys() & {"editable", "virtual"}:
-            _hold(project, entry, text, override=entry["name"] in overridden)
-    if others := [*root.get("optional-dependencies", {}), *root.get("dev-dependencies", {})]:
-        project.note(str(path), f"left out the extras and groups {', '.join(others)}; `hpcenv add` adds packages")
+        if not _is_local(entry):
+            _pin(project, entry, _where(entry, path, text), override=entry["name"] in overridden)
+    note_unused(project, *root.get("optional-dependencies", {}), *root.get("dev-dependencies", {}))
 
 
-def _hold(project: Project, entry: Entry, text: str, *, override: bool) -> None:
-    marker = " or ".join(f"({one})" for one in entry.get("resolution-markers", []))
-    where, held = line_of(project.path, text, f'{entry["name"]}"\nversion'), Project(project.path)
-    add_line(held, _requirement(entry, [], marker), where, project.path.parent)
-    (project.overrides if override else project.constraints).extend(held.pip)
+def _is_local(entry: Entry) -> bool:
+    return bool(entry["source"].keys() & {"editable", "virtual"})
+
+
+def _where(entry: Entry, path: Path, text: str) -> str:
+    return line_of(path, text, f'{entry["name"]}"\nversion')
+
+
+def _pin(project: Project, entry: Entry, where: str, *, override: bool) -> None:
+    """Allow only the locked version, hashes and index of a package."""
+    marker = " or ".join(f"({marker})" for marker in entry.get("resolution-markers", []))
+    specs = project.overrides if override else project.constraints
+    add_line(Project(project.path, pip=specs), _requirement(entry, [], marker), where, project.path.parent)
     files = [*entry.get("wheels", []), entry.get("sdist", {})]
-    if sums := [file["hash"][7:] for file in files if file.get("hash", "").startswith("sha256:")]:
-        project.hashes[entry["name"]] = (*project.hashes.get(entry["name"], ()), *sums)
+    if hashes := [file["hash"].removeprefix("sha256:") for file in files if file.get("hash", "").startswith("sha256:")]:
+        project.hashes[entry["name"]] = (*project.hashes.get(entry["name"], ()), *hashes)
     registry = entry["source"].get("registry")
-    # PyPI itself is left to the site's mirror.
+    # PyPI itself is not added, so that the site's mirror is used.
     if registry and not re.fullmatch(r"https://pypi\.\w+/simple/?", registry):
         flag = "--extra-index-url" if "://" in registry else "--find-links"
         add_line(project, f"{flag} '{registry}'", where, project.path.parent)
@@ -78,11 +89,13 @@ def _hold(project: Project, entry: Entry, text: str, *, override: bool) -> None:
 def _requirement(entry: Entry, extras: list[str], marker: str | None) -> str:
     source = entry["source"]
     if "registry" in source:
-        what = f"=={entry['version']}"
+        target = f"=={entry['version']}"
     elif "git" in source:
-        parts = urlsplit(source["git"])
-        below = "".join(f"#subdirectory={one}" for one in parse_qs(parts.query).get("subdirectory", []))
-        what = f" @ git+{parts.scheme}://{parts.netloc}{parts.path}@{parts.fragment}{below}"
+        url = urlsplit(source["git"])
+        target = f" @ git+{url.scheme}://{url.netloc}{url.path}@{url.fragment}"
+        target += "".join(f"#subdirectory={name}" for name in parse_qs(url.query).get("subdirectory", []))
+    elif "url" in source:
+        target = f" @ {source['url']}"
     else:
-        what = f" @ {source.get('url') or 'file:' + quote(source.get('path') or source['directory'])}"
-    return f"{entry['name']}{f'[{chr(44).join(extras)}]' if extras else ''}{what}{f' ; {marker}' if marker else ''}"
+        target = f" @ file:{quote(source.get('path') or source['directory'])}"
+    return requirement_line(entry["name"], extras, target, marker)
