@@ -22,13 +22,12 @@ _EXPORTS = {
     "api.environments": ("adopt", "info", "list_environments", "list_recipes"),
     "api.explain": ("explain",),
     "api.export": ("export_environment", "import_environment"),
-    "api.gpus": ("gpus",),
     "api.interactive": ("attach", "serve", "shell"),
     "api.job_files": ("submit_file",),
     "api.jobs": ("cancel", "job_status", "list_jobs", "logs", "wait"),
     "api.remove": ("clean", "remove"),
     "api.run": ("activate", "command_line", "register_kernel", "render_script", "run", "write_module"),
-    "api.site": ("init_site", "probe_site", "show_site"),
+    "api.site": ("gpus", "init_site", "probe_site", "show_site"),
     "api.submit": ("submit",),
     "api.update": ("add", "lock", "repair", "rollback"),
     "api.verify": ("verify_environments",),
@@ -90,13 +89,12 @@ if TYPE_CHECKING:
     from hpcenv.api.environments import adopt, info, list_environments, list_recipes
     from hpcenv.api.explain import explain
     from hpcenv.api.export import export_environment, import_environment
-    from hpcenv.api.gpus import gpus
     from hpcenv.api.interactive import attach, serve, shell
     from hpcenv.api.job_files import submit_file
     from hpcenv.api.jobs import cancel, job_status, list_jobs, logs, wait
     from hpcenv.api.remove import clean, remove
     from hpcenv.api.run import activate, command_line, register_kernel, render_script, run, write_module
-    from hpcenv.api.site import init_site, probe_site, show_site
+    from hpcenv.api.site import gpus, init_site, probe_site, show_site
     from hpcenv.api.submit import submit
     from hpcenv.api.update import add, lock, repair, rollback
     from hpcenv.api.verify import verify_environments

@@ -1,1 +1,1 @@
-"""Plan the probes of a verification, and judge the facts that they gather."""
+"""Run probes on nodes, and turn the facts that they gather into checks and reports."""

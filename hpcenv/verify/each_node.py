@@ -1,86 +1,106 @@
-"""`verify --each-node`: the same suite, in one job for each node."""
+"""Run the same suite on each node, and compare the nodes."""
 
-import contextlib
-import functools
-from pathlib import Path
+import statistics
+from collections import Counter
+from collections.abc import Sequence
 
-from hpcenv.errors import InputError
-from hpcenv.launch import fleet
-from hpcenv.launch.context import JobContext
 from hpcenv.launch.nodes import Node, matching_nodes
 from hpcenv.progress import Confirm
-from hpcenv.spec.job import Job
 from hpcenv.spec.report import Report
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import NodeVerdict, Verification
-from hpcenv.store import files
-from hpcenv.verify import suite, sweep
+from hpcenv.verify.node_jobs import NodeJobs, request_per_node
+from hpcenv.verify.stage import Stage
 from hpcenv.verify.suite import Suite
 
+_SLOW_FACTOR = 2.0
+# The default training is so short that a brief pause would double its time.
+_JITTER_SECONDS = 1.0
+_NODE_CHECKS = ("allocation", "driver", "cuda-init")
 
-def verify_each_node(
-    tests: Suite, request: Resources, workspace: JobContext, *, at_once: int, deadline: float, confirm: Confirm | None
-) -> Verification:
-    nodes: dict[str, Node] = {}
-    # Idle nodes go first, so that busy ones do not hold every place in the queue.
-    for node in sorted(
-        matching_nodes(request), key=lambda node: (not node.in_service, not node.state.startswith("idle"))
-    ):
-        nodes.setdefault(node.name, node)
-    working = [name for name, node in nodes.items() if node.in_service]
-    if not working:
-        raise InputError("none of those nodes is in service", fix="see `sinfo -R`, or name another partition")
+
+def verify_each_node(suite: Suite, request: Resources, jobs: NodeJobs, confirm: Confirm | None) -> Verification:
+    # Idle nodes go first, so that busy ones do not take every place in the queue.
+    rows = sorted(matching_nodes(request), key=lambda node: (not node.in_service, not node.state.startswith("idle")))
+    requests = request_per_node(rows, request.model_copy(update={"nodes": "1"}))
     if confirm:
-        confirm(f"This submits {len(working)} jobs, one to each node, {at_once} at a time: {request}")
-    common = {key: value for key, value in request.options().items() if key != "exclude"}
-    staged: list[Job] = []
-
-    def job_for(name: str) -> Job:
-        own = {"nodelist": name, "nodes": "1", "partition": nodes[name].kind.partition}
-        staged.append(tests.stage(Resources.from_options(common | own), workspace.jobs))
-        return staged[-1]
-
-    def kind_of(name: str) -> str:
-        kind = nodes[name].kind
-        model = f"{kind.gpus_per_node} GPU in {kind.partition}" if kind.gpu == "any" else kind.gpu or "CPU"
-        return " ".join([model, *kind.features])
-
-    verdicts = [
-        NodeVerdict(node=name, kind=kind_of(name), status="skip", marks=("down",), detail=f"it is {node.state}")
-        for name, node in nodes.items()
-        if not node.in_service
-    ]
-    reports: list[Report] = []
-    makers = {name: functools.partial(job_for, name) for name in working}
-    endings = fleet.run_many(makers, workspace, at_once=at_once, minutes=deadline)
+        confirm(f"This submits {len(requests)} jobs, one to each node, {jobs.at_once} at a time: {request}")
+    # A node has a row for each of its partitions and types of GPU. Its first row counts.
+    nodes = {node.name: node for node in reversed(rows)}
+    verdicts = [_skipped(node, "down", f"it is {node.state}") for node in nodes.values() if not node.in_service]
+    reports = []
     try:
-        with contextlib.closing(endings):
+        with jobs.run("verify", requests, suite.make_job) as endings:
             for ending in endings:
-                suite.tidy(ending.job)
-                name = ending.key
+                node, folder = nodes[ending.key], jobs.folders[ending.key]
+                Stage(folder.path).delete_copies()
                 if ending.outcome is None:
-                    marks = ("refused" if ending.refused else "busy",)
-                    verdicts.append(
-                        NodeVerdict(node=name, kind=kind_of(name), status="skip", marks=marks, detail=ending.reason)
-                    )
+                    verdicts.append(_skipped(node, "refused" if ending.refused else "busy", ending.reason))
                     continue
-                visit = tests.conclude(ending.job, ending.outcome.model_copy(update={"node": name}))
-                visit.save(workspace.layout)
-                reports += visit.reports
-                verdicts.append(sweep.verdict(name, kind_of(name), visit.reports))
+                node_reports = suite.save_reports(folder, ending.outcome.model_copy(update={"node": node.name}))
+                verdicts.append(node_verdict(node.name, _kind_label(node), node_reports))
+                reports += node_reports
     finally:
-        for job in staged:
-            suite.tidy(job)
-    verdicts = sweep.compared(sorted(verdicts, key=lambda one: one.node))
+        for folder in jobs.folders.values():
+            Stage(folder.path).delete_copies()
+    verdicts = mark_outliers(sorted(verdicts, key=lambda verdict: verdict.node))
     return Verification(
         ok=bool(reports) and all(report.ok for report in reports),
         reports=tuple(sorted(reports, key=lambda report: report.node or "")),
-        folder=workspace.layout.jobs,
+        folder=suite.workspace.layout.jobs,
         nodes=tuple(verdicts),
-        exclude=sweep.to_exclude(verdicts),
+        exclude=to_exclude(verdicts),
     )
 
 
-def write_junit(result: Verification, path: Path) -> None:
-    verdicts = result.nodes or [sweep.verdict(result.reports[0].node or "", "", result.reports)]
-    files.write_atomically(path, sweep.junit(verdicts, result.reports))
+def _kind_label(node: Node) -> str:
+    model = node.kind.gpu or "CPU"
+    if model == "any":
+        model = f"{node.kind.gpus_per_node} GPU in {node.kind.partition}"
+    return " ".join([model, *node.kind.features])
+
+
+def _skipped(node: Node, mark: str, detail: str) -> NodeVerdict:
+    return NodeVerdict(node=node.name, kind=_kind_label(node), status="skip", marks=(mark,), detail=detail)
+
+
+def node_verdict(node: str, kind: str, reports: Sequence[Report]) -> NodeVerdict:
+    """Summarise the reports of one node, before it is compared with the others."""
+    checks = [check for report in reports for check in report.checks]
+    problems = [check for check in checks if check.status == "fail"]
+    problems += [check for check in checks if check.status == "warn" and check.id == "driver"]
+    seconds = [report.metrics.train_seconds or 0 for report in reports]
+    return NodeVerdict(
+        node=node,
+        kind=kind,
+        status="pass" if all(report.ok for report in reports) else "fail",
+        driver_version=reports[0].driver_version,
+        train_seconds=sum(seconds) if all(seconds) else None,
+        marks=("sick",) if any(check.id in _NODE_CHECKS for check in problems) else (),
+        detail=f"{problems[0].id}: {problems[0].detail}" if problems else "",
+    )
+
+
+def mark_outliers(verdicts: Sequence[NodeVerdict]) -> list[NodeVerdict]:
+    """Mark each node that fails, is slow or has an unusual driver, compared with the other nodes of its kind."""
+    marked = []
+    for verdict in verdicts:
+        peers = [other for other in verdicts if other.kind == verdict.kind and other is not verdict]
+        marks = list(verdict.marks)
+        # If its peers pass, the fault is the node's. If they all fail, it is the environment's.
+        if verdict.status == "fail" and not marks and any(peer.status == "pass" for peer in peers):
+            marks.append("sick")
+        seconds = [peer.train_seconds for peer in peers if peer.train_seconds]
+        if seconds and (verdict.train_seconds or 0) > _SLOW_FACTOR * statistics.median(seconds) + _JITTER_SECONDS:
+            marks.append("slow")
+        drivers = Counter(node.driver_version for node in [verdict, *peers] if node.driver_version)
+        # A driver is odd if another one is at least as common.
+        own_count = drivers.pop(verdict.driver_version or "", 0)
+        if 0 < own_count <= max(drivers.values(), default=0):
+            marks.append("odd-driver")
+        marked.append(verdict.model_copy(update={"marks": tuple(marks)}))
+    return marked
+
+
+def to_exclude(verdicts: Sequence[NodeVerdict]) -> tuple[str, ...]:
+    return tuple(verdict.node for verdict in verdicts if "sick" in verdict.marks or "slow" in verdict.marks)

@@ -86,7 +86,7 @@ def driver(survey: NodeFacts, nvml: Probe, *, container: bool) -> Check:
             fix = "--nv did not bring the driver's libraries in: ask your site to check nvliblist.conf and ldconfig"
         else:
             fix = "take any other libnvidia-ml.so off LD_LIBRARY_PATH, and out of the modules that you load"
-        return Check.failed("driver", f"nvidia-smi finds {summary}, but NVML fails here: {nvml.trouble}", fix=fix)
+        return Check.failed("driver", f"nvidia-smi finds {summary}, but NVML fails here: {nvml.problem}", fix=fix)
     seen = nvml.facts["gpus"]
     if (nvml.facts["driver_version"], {gpu["uuid"] for gpu in seen}) != (
         smi.driver_version,
@@ -109,7 +109,7 @@ def _without_smi(survey: NodeFacts, smi: GpuInventory, nvml: Probe) -> Check:
     if nvml.ok and nvml.facts["gpus"]:
         found = f"driver {nvml.facts['driver_version']}, {_names([gpu['name'] for gpu in nvml.facts['gpus']])}"
         return Check.warned("driver", f"{found}, by NVML alone: {cause}", fix="ask your site to repair nvidia-smi")
-    also = f"; NVML says {nvml.trouble}" if nvml.ran and not nvml.ok else ""
+    also = f"; NVML says {nvml.problem}" if nvml.ran and not nvml.ok else ""
     if failure in ("not-installed", "no-library", "no-driver"):
         evidence = {"not-installed": "is not installed", "no-library": "finds no libnvidia-ml.so"}
         detail = f"the NVIDIA driver is missing on {survey.node}: nvidia-smi {evidence.get(failure, 'cannot reach it')}"
@@ -127,7 +127,7 @@ def cuda_init(survey: NodeFacts, probe: Probe, *, requested: int) -> Check:
     facts = probe.facts
     if not probe.ok:
         where = f" from {facts['path']}" if "path" in facts else ""
-        return Check.failed("cuda-init", f"CUDA{where} does not start: {probe.trouble}", fix=_init_fix(survey, probe))
+        return Check.failed("cuda-init", f"CUDA{where} does not start: {probe.problem}", fix=_init_fix(survey, probe))
     detail = f"{facts['path']} starts, runs CUDA up to {facts['cuda_version']} and sees {facts['devices']} GPU"
     detail += f", the first with {facts['memory_mib']} MiB" if "memory_mib" in facts else ""
     granted = granted_gpus(survey)

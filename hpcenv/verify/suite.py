@@ -1,50 +1,31 @@
-"""Verify builds, all in one job."""
+"""Verify several builds in one job."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from hpcenv.files import delete_tree, read_end
-from hpcenv.launch.context import JobContext
+from hpcenv.files import read_end
 from hpcenv.launch.job import run_job
+from hpcenv.provision.context import on_few_cores
 from hpcenv.spec.build import Build
-from hpcenv.spec.job import Job, Outcome
+from hpcenv.spec.job import Job, JobFolder, Outcome
 from hpcenv.spec.report import Report
 from hpcenv.spec.resources import Resources
-from hpcenv.spec.target import Observation
-from hpcenv.store.jobs import Jobs
-from hpcenv.store.layout import Layout
-from hpcenv.store.observations import Observations
-from hpcenv.store.reports import Reports
+from hpcenv.spec.results import Verification
 from hpcenv.verify.data import TrainingConfig
-from hpcenv.verify.facts import read_node_facts, read_probe
+from hpcenv.verify.facts import observe, read_node_facts, read_probe
 from hpcenv.verify.judge import judge
-from hpcenv.verify.observations import observe
-from hpcenv.verify.stage import Stage, copy_data, copy_programs, probe_steps, stage_of, survey_step, write_plan
+from hpcenv.verify.stage import Stage
+from hpcenv.workspace import Workspace
 
-_DOING = {
-    "all_reduce": "summing across the GPUs",
+# The last probe comes first.
+_ACTIVITIES = {
+    "all_reduce": "testing all-reduce",
     "training": "training",
     "compute": "checking arithmetic",
     "libraries": "loading CUDA libraries",
     "framework": "importing",
-    "nvml": "asking the driver",
+    "nvml": "checking the driver",
 }
-
-
-@dataclass(frozen=True)
-class VerifyResult:
-    """What one job brought back from its node."""
-
-    folder: Path
-    reports: tuple[Report, ...]
-    observation: Observation | None
-
-    def save(self, layout: Layout) -> None:
-        for report in self.reports:
-            Reports(layout).save(report)
-        if self.observation:
-            Observations(layout).add(self.observation)
 
 
 @dataclass(frozen=True)
@@ -53,53 +34,46 @@ class Suite:
     training: TrainingConfig
     gpus: int
     """How many the node should give the job."""
-    binds: Sequence[str]
+    binds: tuple[str, ...]
+    workspace: Workspace
 
-    def stage(self, resources: Resources, jobs: Jobs) -> Job:
-        folder = jobs.new_folder("verify")
+    def run(self, request: Resources, *, here: bool) -> Verification:
+        folder = self.workspace.jobs.new_folder("verify")
         stage = Stage(folder.path)
-        steps = [survey_step(stage)]
-        copy_programs(stage)
-        copy_data(stage, self.training)
-        for build in self.builds:
-            write_plan(stage, build, gpus=self.gpus, training=self.training)
-            steps += probe_steps(stage, build)
-        return Job(steps=tuple(steps), resources=resources, binds=tuple(self.binds), folder=folder)
-
-    def run(self, resources: Resources, context: JobContext, *, here: bool) -> VerifyResult:
-        job = self.stage(resources, context.jobs)
-        stage = stage_of(job)
-
-        def doing() -> str:
-            for build in reversed(self.builds):
-                for probe, text in _DOING.items():
-                    if (stage.facts_of(build) / f"{probe}.log").exists():
-                        return f"{build.name}: {text}"
-            return ""
-
         try:
-            outcome = run_job(job, context, here=here, watch=doing)
+            job = self.make_job(folder, request)
+            with on_few_cores(self.workspace.context.threads if here else None):
+                outcome = run_job(job, self.workspace, here=here, watch=lambda: self._activity(stage))
         finally:
-            tidy(job)
-        return self.conclude(job, outcome)
+            stage.delete_copies()
+        reports = self.save_reports(folder, outcome)
+        return Verification(ok=all(report.ok for report in reports), reports=tuple(reports), folder=folder.path)
 
-    def conclude(self, job: Job, outcome: Outcome) -> VerifyResult:
-        assert job.folder is not None
-        stage = stage_of(job)
-        survey, stderr = read_node_facts(stage.root), read_end(job.folder.stderr)
-        reports = tuple(
-            judge(
-                build, stage.facts_of(build), survey, outcome, stderr=stderr, gpus=self.gpus, floor=self.training.floor
-            )
-            for build in self.builds
-        )
+    def make_job(self, folder: JobFolder, request: Resources) -> Job:
+        stage = Stage(folder.path)
+        steps = (stage.prepare_survey(), *stage.prepare(self.builds, self.gpus, self.training))
+        return Job(steps=steps, resources=request, binds=self.binds, folder=folder)
+
+    def save_reports(self, folder: JobFolder, outcome: Outcome) -> list[Report]:
+        """Judge a job that has ended. Store the report of each build, and what the job saw of its node."""
+        stage = Stage(folder.path)
+        node_facts = read_node_facts(folder.path)
+        stderr = read_end(folder.stderr)
+        reports = []
+        for build in self.builds:
+            facts = stage.facts_of(build)
+            report = judge(build, facts, node_facts, outcome, stderr=stderr, gpus=self.gpus, floor=self.training.floor)
+            self.workspace.reports.save(report)
+            reports.append(report)
         cards = read_probe(stage.facts_of(self.builds[0]), "nvml").facts.get("gpus") or [{}]
-        observation = observe(survey, "verify", gpu=self.gpus > 0, capability=cards[0].get("compute_cap"))
-        return VerifyResult(stage.root, reports, observation)
+        observation = observe(node_facts, "verify", gpu=self.gpus > 0, capability=cards[0].get("compute_cap"))
+        if observation:
+            self.workspace.observations.add(observation)
+        return reports
 
-
-def tidy(job: Job) -> None:
-    """The logs and facts stay; the copies would cost the user's quota with every run."""
-    stage = stage_of(job)
-    delete_tree(stage.data)
-    delete_tree(stage.programs)
+    def _activity(self, stage: Stage) -> str:
+        for build in reversed(self.builds):
+            for probe, activity in _ACTIVITIES.items():
+                if (stage.facts_of(build) / f"{probe}.log").exists():
+                    return f"{build.name}: {activity}"
+        return ""

@@ -39,7 +39,7 @@ def test_a_crash_or_a_hang_is_only_a_result(tmp_path, write):
         ("ok", {"answer": 42}),
         ("skipped", {}),
     ]
-    assert "signal 4" in results[1].trouble
+    assert "signal 4" in results[1].problem
 
 
 def test_node_programs_are_python_3_6_and_import_nothing_of_hpcenv():

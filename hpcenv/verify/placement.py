@@ -1,0 +1,117 @@
+"""Decide where `verify` runs, with how many GPUs, and on which builds."""
+
+import os
+from dataclasses import dataclass
+
+from hpcenv.cuda import smi
+from hpcenv.errors import HpcenvError, InputError
+from hpcenv.launch import slurm
+from hpcenv.launch.nodes import matching_nodes
+from hpcenv.progress import Progress
+from hpcenv.spec.build import Build
+from hpcenv.spec.resources import Resources, minutes
+from hpcenv.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Placement:
+    here: bool
+    resources: Resources
+    gpus: int
+    """How many the first node should give."""
+
+    def request(self, asked_time: str | None, needed_minutes: int) -> Resources:
+        """Return the resources, with the defaults of a `verify` job."""
+        request = self.resources
+        if self.here:
+            return request
+        # A profile's time limit is meant for real work, and a short job starts sooner.
+        if not asked_time and minutes(request.time or "infinite") > needed_minutes:
+            request = request.model_copy(update={"time": str(needed_minutes)})
+        return request.over(Resources(job_name="hpcenv-verify", nodes="1", mem="8G" if self.gpus else "4G"))
+
+
+def choose_placement(
+    asked: Resources, builds: list[Build], workspace: Workspace, *, local: bool, each_node: bool
+) -> Placement:
+    has_gpu_build = any(build.gpu for build in builds)
+    here = not each_node and _runs_here(asked, workspace.progress, local=local)
+    resources = asked if here else workspace.site.apply(asked)
+    if each_node and has_gpu_build and not resources.gpu_request() and _has_only_gpu_nodes(asked):
+        workspace.progress.note("asking for one GPU on each node; to check more, add --gres gpu:N")
+        resources = workspace.site.apply(asked.over(Resources(gres="gpu:1")))
+    gpu_request = resources.gpu_request()
+    if gpu_request:
+        may_be_spread = resources.gpus and resources.nodes not in (None, "1")
+        return Placement(here, resources, 1 if may_be_spread else gpu_request.count)
+    if here and has_gpu_build and _has_gpu_here():
+        workspace.progress.note("this machine has a GPU, so GPU builds are tested on it")
+        return Placement(here, resources, 1)
+    return Placement(here, resources, 0)
+
+
+def _has_only_gpu_nodes(asked: Resources) -> bool:
+    return not asked.partition or all(node.kind.gpu for node in matching_nodes(asked))
+
+
+def _has_gpu_here() -> bool:
+    return slurm.allocated_gpus() > 0 if slurm.in_job() else bool(smi.read_here().gpus)
+
+
+def _runs_here(asked: Resources, progress: Progress, *, local: bool) -> bool:
+    job_flags = [f"--{name}" for name in asked.options() if name not in ("time", "gres", "gpus", "gpus-per-node")]
+    job_id = os.environ.get("SLURM_JOB_ID")
+    if local:
+        reason = "because of --local"
+    elif not slurm.is_installed():
+        reason = "because there is no Slurm here"
+    elif slurm.in_job() and not job_flags and _current_job_has_gres(asked):
+        reason = f"because this is already job {job_id}"
+    else:
+        if job_id:
+            how = "add --local" if slurm.in_job() else "run `srun hpcenv verify`"
+            progress.note(f"submitting a second job; to use job {job_id} instead, {how}")
+        if asked.nodes not in (None, "1"):
+            progress.warn("only the job's first node is checked")
+        return False
+    progress.note(f"running on this machine, {reason}")
+    if job_flags:
+        progress.warn(f"ignoring {' and '.join(job_flags)}, because no job is submitted")
+    return True
+
+
+def _current_job_has_gres(asked: Resources) -> bool:
+    """Tell whether the job that this runs in certainly has the GRES that are asked for."""
+    request = asked.gpu_request()
+    if request is None:
+        return not asked.gres
+    return not request.model and "," not in (asked.gres or "") and request.count <= slurm.allocated_gpus()
+
+
+def usable_builds(workspace: Workspace) -> list[Build]:
+    builds = []
+    for name in workspace.builds.names():
+        try:
+            builds.append(workspace.usable_build(name))
+        except HpcenvError as error:
+            workspace.progress.warn(f"skipping {name}: {error.message}")
+    if not builds:
+        raise InputError("there is no environment to verify", fix="make one with `hpcenv create`; see `hpcenv recipes`")
+    return builds
+
+
+def suitable_builds(candidates: list[Build], progress: Progress, *, gpu: bool) -> list[Build]:
+    """Choose the GPU builds for a job with a GPU, and the CPU builds for one without."""
+    testable = [build for build in candidates if build.framework] or candidates
+    builds = [build for build in testable if build.gpu == gpu]
+    if gpu and not builds:
+        names = ", ".join(build.name for build in candidates)
+        fix = "create a GPU environment (see `hpcenv recipes`), or do not ask for a GPU"
+        raise InputError(f"a GPU was requested, but no environment is built for one: {names}", fix=fix)
+    builds = builds or testable
+    note = f"verifying {', '.join(build.name for build in builds)}"
+    skipped = ", ".join(build.name for build in candidates if build not in builds)
+    if skipped:
+        note += f"; skipped as not suitable for a job {'with' if gpu else 'without'} a GPU: {skipped}"
+    progress.note(note)
+    return builds
