@@ -1,7 +1,10 @@
 """The manual keeps up with the product."""
 
 import json
+import os
 import re
+import subprocess
+import sysconfig
 from pathlib import Path
 
 import jinja2
@@ -123,3 +126,13 @@ def test_every_template_variable_is_described():
     first_column = "".join(re.findall(r"^\| (.+?) \|", section, re.MULTILINE))
     for row in template_table().values():
         assert row["variables"] <= quoted_names(first_column)
+
+
+def test_the_example_of_an_overridden_template(mirror, tmp_path):
+    hpcenv.create("tool.yml", name="my-project")
+    (tmp_path / "templates").symlink_to(ROOT / "templates")
+    (tmp_path / ".config").symlink_to(os.environ["XDG_CONFIG_HOME"])
+    (example,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/templates.md").read_text(), re.DOTALL)
+    variables = os.environ | {"HOME": str(tmp_path), "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
+    output = subprocess.check_output(["bash", "-ec", example], env=variables, text=True)
+    assert output == "environment my-project\n"
