@@ -1,4 +1,4 @@
-"""Source trees to build from: a git commit, or a copy of a folder. The user's own files are never built in."""
+"""Source trees to build from: a git commit, or a copy of a folder. Nothing is built in the user's own folder."""
 
 import hashlib
 import os
@@ -6,134 +6,147 @@ import re
 import shutil
 import subprocess
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from hpcenv import process
 from hpcenv.errors import InputError
 from hpcenv.files import digest
 from hpcenv.provision.context import InstallContext
+from hpcenv.provision.network import Connection
 from hpcenv.redact import without_credentials
 
-_LITTER = re.compile(r"\.git|__pycache__|.*\.egg-info|\.tox|\.\w+_cache")
-_TOP_LITTER = ("build", "dist")
-# Data, most likely, which would take long to read each time.
-_LARGE = 16 << 20
+_GENERATED = re.compile(r"\.git|__pycache__|.*\.egg-info|\.tox|\.\w+_cache")
+# A larger file is probably data, which would take long to read each time.
+_MAX_HASHED_BYTES = 16 << 20
 
 
-def _git(*arguments: str | Path, url: str, folder: Path, context: InstallContext, check: bool = True) -> str | None:
-    route = context.network.pip
-    # Not an argument: the URL may hold a password, and other users can read command lines.
-    variables = route.variables() | {"GIT_TERMINAL_PROMPT": "0", "GIT_SSH_COMMAND": _ssh()}
-    if (folder / ".git").is_dir() and "[remote" not in (config := folder / ".git/config").read_text():
-        quoted = os.path.expandvars(url).replace("\\", "\\\\").replace('"', '\\"')
-        with config.open("a") as stream:
+def network_variables(connection: Connection, context: InstallContext) -> dict[str, str | None]:
+    """The variables that give git the certificate authorities, and stop it from asking for a password."""
+    variables: dict[str, str | None] = {"GIT_TERMINAL_PROMPT": "0"}
+    # git ignores SSL_CERT_FILE. If it has a setting of its own for certificates, that is kept.
+    if connection.ca_path and shutil.which("git") and "GIT_SSL_CAINFO" not in os.environ:
+        own_setting = context.run(["git", "config", "--get-regexp", r"^http\..*sslca"], cwd=Path("/")).stdout
+        variables["GIT_SSL_CAINFO"] = None if own_setting else connection.ca_path
+    return variables
+
+
+@dataclass(frozen=True)
+class _Repository:
+    """A new repository in `folder`, whose origin is `url`."""
+
+    url: str
+    folder: Path
+    context: InstallContext
+
+    def __post_init__(self) -> None:
+        self.git("init", "--quiet")
+        # Not an argument: the URL may hold a password, and other users can read command lines.
+        quoted = os.path.expandvars(self.url).replace("\\", "\\\\").replace('"', '\\"')
+        with (self.folder / ".git/config").open("a") as stream:
             stream.write(f'[remote "origin"]\nurl = "{quoted}"\nfetch = +refs/heads/*:refs/remotes/origin/*\n')
-    done = context.run(["git", *arguments], cwd=folder, variables=variables)
-    if done.returncode != 0 and check:
-        raise InputError(
-            without_credentials(f"cannot get {url}:\n{process.tail(done.stderr, lines=5)}"),
-            fix="check the repository's URL and the commit, and that `git clone` works for it here",
-        )
-    return done.stdout.strip() if done.returncode == 0 else None
 
-
-def _ssh() -> str:
-    return os.environ.get("GIT_SSH_COMMAND") or "ssh -o BatchMode=yes"
+    def git(self, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+        with self.context.scratch() as scratch:
+            connection = self.context.network.general(scratch)
+            variables = connection.variables() | self.context.network.pip.variables()
+            variables |= network_variables(connection, self.context)
+            variables["GIT_SSH_COMMAND"] = os.environ.get("GIT_SSH_COMMAND") or "ssh -o BatchMode=yes"
+            result = self.context.run(["git", *arguments], cwd=self.folder, variables=variables)
+        if result.returncode != 0 and check:
+            raise InputError(
+                without_credentials(f"cannot get {self.url}:\n{process.tail(result.stderr, lines=5)}"),
+                fix="check the repository's URL and the commit, and that `git clone` works for it here",
+            )
+        return result
 
 
 def resolve(url: str, revision: str | None, context: InstallContext) -> str:
     """The commit that a branch, tag or short hash stands for now."""
-    if re.fullmatch(r"[0-9a-f]{40}", revision or ""):
-        return str(revision)
     name = revision or "HEAD"
+    if re.fullmatch(r"[0-9a-f]{40}", name):
+        return name
     with context.scratch() as folder:
-        _git("init", "--quiet", url=url, folder=folder, context=context)
-        listed = _git("ls-remote", "origin", name, f"{name}^{{}}", url=url, folder=folder, context=context) or ""
-        commits = {ref: commit for commit, ref in map(str.split, listed.splitlines())}
+        git = _Repository(url, folder, context).git
+        lines = git("ls-remote", "origin", name, f"{name}^{{}}").stdout.splitlines()
+        commits = {ref: commit for commit, ref in map(str.split, lines)}
         for ref in (f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}", name):
             if ref in commits:
                 return commits[ref]
-        _git("fetch", "--quiet", "--tags", "--filter=tree:0", "origin", url=url, folder=folder, context=context)
-        found = _git(
-            "rev-parse", "--verify", f"{name}^{{commit}}", url=url, folder=folder, context=context, check=False
-        )
-    if found is None:
+        git("fetch", "--quiet", "--tags", "--filter=tree:0", "origin")
+        result = git("rev-parse", "--verify", f"{name}^{{commit}}", check=False)
+    if result.returncode != 0:
         raise InputError(f"{without_credentials(url)} has no commit, tag or branch {name!r}", fix="correct `commit`")
-    return found
+    return result.stdout.strip()
 
 
 def clone(url: str, commit: str, folder: Path, context: InstallContext, *, history: bool) -> None:
-    """With `history`, tools that take a version from the nearest tag can find it."""
+    """Check out a commit in a new folder. With `history`, build tools can take the version from the nearest tag."""
     folder.mkdir()
-
-    def git(*arguments: str, check: bool = True) -> str | None:
-        return _git(*arguments, url=url, folder=folder, context=context, check=check)
-
-    git("init", "--quiet")
-    # Some servers hand out only whole branches.
-    if git("fetch", "--quiet", "--tags" if history else "--depth=1", "origin", commit, check=False) is None:
+    git = _Repository(url, folder, context).git
+    # Some servers send only branches, not single commits.
+    if git("fetch", "--quiet", "--tags" if history else "--depth=1", "origin", commit, check=False).returncode != 0:
         git("fetch", "--quiet", "--tags", "origin")
     git("checkout", "--quiet", commit)
     git("submodule", "update", "--quiet", "--init", "--recursive")
     git("remote", "remove", "origin")
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    """What git would track there or, outside git, all but the litter of earlier builds."""
-    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    listed = (
-        subprocess.run(listing, cwd=folder, capture_output=True, check=False).stdout if shutil.which("git") else b""
+def _source_files(folder: Path) -> Iterator[Path]:
+    """The files that git would track in a folder. Outside git, all but the output of earlier builds."""
+    command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    output = (
+        subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout if shutil.which("git") else b""
     )
-    names = sorted({*os.fsdecode(listed).split("\0")} - {""})
-    for name in names or _walk(folder):
-        path, parts = folder / name, Path(name).parts
-        if any(map(_LITTER.fullmatch, parts)) or (not names and parts[0] in _TOP_LITTER and len(parts) > 1):
+    tracked = sorted({*os.fsdecode(output).split("\0")} - {""})
+    for name in tracked or _walk(folder):
+        path = folder / name
+        if any(map(_GENERATED.fullmatch, Path(name).parts)) or (not tracked and name.startswith(("build/", "dist/"))):
             continue
         if path.is_symlink() or path.is_file():
             yield path
         elif path.is_dir():
-            yield from _files(path)
+            yield from _source_files(path)
 
 
 def _walk(folder: Path) -> Iterator[str]:
+    """The relative paths of all files and links, except those in a venv or conda environment."""
     for parent, subfolders, names in os.walk(folder):
-        is_environment = "pyvenv.cfg" in names or "conda-meta" in subfolders
+        if "pyvenv.cfg" in names or "conda-meta" in subfolders:
+            subfolders.clear()
+            continue
         links = [name for name in subfolders if os.path.islink(f"{parent}/{name}")]
-        subfolders[:] = [] if is_environment else sorted(name for name in subfolders if not _LITTER.fullmatch(name))
-        if not is_environment:
-            yield from (os.path.relpath(f"{parent}/{name}", folder) for name in sorted([*names, *links]))
+        subfolders[:] = sorted(name for name in subfolders if not _GENERATED.fullmatch(name))
+        yield from (os.path.relpath(f"{parent}/{name}", folder) for name in sorted(names + links))
 
 
 def fingerprint(source: Path) -> str:
     """A hash of a file, or of the sources in a folder."""
     if not source.is_dir():
         return digest(source)
-    whole = hashlib.sha256()
-    for path in _files(source):
+    sha256 = hashlib.sha256()
+    for path in _source_files(source):
         status = path.lstat()
         if path.is_symlink():
             contents = os.readlink(path)
         else:
-            contents = digest(path) if status.st_size < _LARGE else f"{status.st_size} {status.st_mtime_ns}"
-        whole.update(os.fsencode(f"{path.relative_to(source)}\0{status.st_mode & 0o100}\0{contents}\0"))
-    return whole.hexdigest()
+            contents = digest(path) if status.st_size < _MAX_HASHED_BYTES else f"{status.st_size} {status.st_mtime_ns}"
+        sha256.update(os.fsencode(f"{path.relative_to(source)}\0{status.st_mode & 0o100}\0{contents}\0"))
+    return sha256.hexdigest()
 
 
 def copy(source: Path, folder: Path) -> None:
+    """Copy the source files of `source` into a new folder."""
     folder.mkdir()
-    for path in _files(source):
+    for path in _source_files(source):
         target = folder / path.relative_to(source)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, target, follow_symlinks=False)
     if (source / ".git").is_dir() and shutil.which("git"):
-        # For tools that take the version from git. It borrows the history, and nothing done in it reaches the original.
-        borrowed = folder / ".git-borrowed"
-        if (
-            process.run(
-                ["git", "clone", "--quiet", "--shared", "--no-checkout", source, borrowed], timeout=600, check=False
-            ).returncode
-            == 0
-        ):
-            (borrowed / ".git").rename(folder / ".git")
-            borrowed.rmdir()
+        # For tools that take the version from git. The clone shares the history, but cannot change the original.
+        shared = folder / ".git-shared"
+        command = ["git", "clone", "--quiet", "--shared", "--no-checkout", str(source), str(shared)]
+        if process.run(command, timeout=600, check=False).returncode == 0:
+            (shared / ".git").rename(folder / ".git")
+            shared.rmdir()
             process.run(["git", "reset", "--quiet"], cwd=folder, timeout=600, check=False)

@@ -1,11 +1,11 @@
-"""Files of pretrained models, fetched once into the cache. HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE apply."""
+"""Download the files of pretrained models into the cache. HF_ENDPOINT, HF_TOKEN and HF_HUB_OFFLINE apply."""
 
-import logging
 import re
 from pathlib import Path
 
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.provision.context import InstallContext
+from hpcenv.provision import space, worker
+from hpcenv.provision.context import InstallContext, WorkerError
 
 
 def is_name(text: str) -> bool:
@@ -16,24 +16,25 @@ def fetch(model: str, file: str, context: InstallContext) -> Path:
     path = context.cache / "models" / model / file
     if path.is_file():
         return path
-    from huggingface_hub import errors, hf_hub_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    disable_progress_bars()
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    request = {"repo_id": model, "filename": file, "local_dir": path.parent}
     try:
-        with context.progress.task(f"fetching {file} of {model}"):
-            return Path(hf_hub_download(model, file, local_dir=path.parent))
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
-        raise InputError(
-            f"the hub has no {file} for {model}, and there is no such path here",
-            fix="check the name; a model that is gated needs HF_TOKEN",
+        # In a worker, because the library's native downloader takes proxies and certificates only from variables.
+        with context.scratch() as scratch, context.progress.task(f"downloading {file} of {model}"):
+            context.ask_worker(__name__, request, variables=context.network.general(scratch).variables())
+    except WorkerError as error:
+        if error.kind in ("RepositoryNotFoundError", "GatedRepoError", "RemoteEntryNotFoundError", "HFValidationError"):
+            message = f"the hub has no {file} for {model}, and there is no such path here"
+            raise InputError(message, fix="check the name; for a private or gated model, set HF_TOKEN") from None
+        reason = error.message.strip().partition("\n")[0]
+        fix = "check the name and the network; or download the model on another machine, and give its folder to --model"
+        raise space.shortage_in(reason) or HpcenvError(
+            f"cannot download {file} of {model}: {reason}", fix=fix
         ) from None
-    except Exception as error:
-        if isinstance(error, OSError) and error.errno:
-            raise
-        # It lets its HTTP client's own errors through.
-        raise HpcenvError(
-            f"cannot fetch {file} of {model}: {str(error).strip().partition(chr(10))[0]}",
-            fix="check the name and the network; or download the model elsewhere, and give --model its folder",
-        ) from None
+    return path
+
+
+if __name__ == "__main__":
+    from huggingface_hub import hf_hub_download
+
+    worker.serve(lambda request: hf_hub_download(**request))

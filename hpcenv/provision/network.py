@@ -3,7 +3,7 @@
 import configparser
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,159 +15,191 @@ from hpcenv.errors import InputError
 from hpcenv.spec.packages import Indexes
 from hpcenv.spec.text import read_text
 
-_MAX_BYTES = 1 << 20
 _TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
+_CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 @dataclass(frozen=True)
-class Route:
-    """How one tool's servers are reached."""
+class Connection:
+    """The proxies and certificates with which to reach a server."""
 
     proxies: dict[str, str] = field(default_factory=dict)
-    authority: str | None = None
+    ca_path: str | None = None
     verify: bool = True
     client_certificate: str | None = None
 
     def variables(self) -> dict[str, str | None]:
-        found: dict[str, str | None] = {}
+        """The environment variables that give these settings to another program."""
+        variables: dict[str, str | None] = {}
         for scheme, url in self.proxies.items():
-            found |= dict.fromkeys((f"{scheme}_proxy", f"{scheme.upper()}_PROXY"), url)
-        if self.authority:
-            found["SSL_CERT_DIR" if os.path.isdir(self.authority) else "SSL_CERT_FILE"] = self.authority
-        return found | ({"SSL_CLIENT_CERT": self.client_certificate} if self.client_certificate else {})
+            variables[f"{scheme}_proxy"] = variables[f"{scheme.upper()}_PROXY"] = url
+        if self.ca_path:
+            variables["SSL_CERT_DIR" if os.path.isdir(self.ca_path) else "SSL_CERT_FILE"] = self.ca_path
+        if self.client_certificate:
+            variables["SSL_CLIENT_CERT"] = self.client_certificate
+        return variables
 
 
 @dataclass(frozen=True)
 class Network:
-    conda: Route = field(default_factory=Route)
+    conda: Connection = field(default_factory=Connection)
     channel_alias: str | None = None
     channels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The URLs that a channel's name stands for."""
-    pip: Route = field(default_factory=Route)
+    pip: Connection = field(default_factory=Connection)
     indexes: Indexes = field(default_factory=Indexes)
+
+    def general(self, scratch: Path) -> Connection:
+        """The settings for all that is not a package: images, data sets, models and git. May write in `scratch`.
+
+        The proxy is the environment's, or else pip's, or else conda's. Their certificate authorities are added to
+        the system's, since each may be for one private server only.
+        """
+        proxies = self.conda.proxies | self.pip.proxies
+        for name, value in os.environ.items():
+            if value and name.lower() in ("http_proxy", "https_proxy"):
+                proxies.pop(name.lower().removesuffix("_proxy"), None)
+        paths = [*map(os.environ.get, _CA_VARIABLES), self.pip.ca_path, self.conda.ca_path]
+        if not any(paths):
+            return Connection(proxies)
+        bundle = scratch / "ca-bundle.pem"
+        with bundle.open("wb") as stream:
+            for path in map(Path, {system_ca(), *filter(None, paths)}):
+                # In a folder, OpenSSL reads the files that are named HASH.NUMBER.
+                for file in filter(Path.is_file, [path, *path.glob("*.[0-9]")]):
+                    stream.write(file.read_bytes() + b"\n")
+        return Connection(proxies, str(bundle))
+
+
+def system_ca() -> str:
+    """The file or folder of the certificate authorities that this machine trusts. SSL_CERT_FILE replaces it."""
+    import ssl
+
+    import certifi
+
+    paths = ssl.get_default_verify_paths()
+    return paths.cafile or paths.capath or certifi.where()
 
 
 def read_network_settings() -> Network:
     conda, pip = _conda_settings(), _pip_settings()
-    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
-    bundle = None if os.environ.get("SSL_CERT_FILE") else bundle
-    verify = str(conda.get("ssl_verify", True))
-    authority = None if verify.lower() in (*_TRUE, *_FALSE, "truststore") else _authority(verify, "conda's ssl_verify")
-    proxies = {key: str(url) for key, url in conda.get("proxy_servers", {}).items() if key in ("http", "https")}
-    channels: dict[str, tuple[str, ...]] = {
-        str(name): (f"{str(url).rstrip('/')}/{name}",) for name, url in conda.get("custom_channels", {}).items()
-    }
-    # A channel that is listed by its URL is where that name is to be found.
-    listed = [str(url).rstrip("/") for url in conda.get("channels") or () if "://" in str(url)]
-    channels = {url.rpartition("/")[2]: (url,) for url in reversed(listed)} | channels
-    groups = conda.get("custom_multichannels", {}) | {"defaults": conda.get("default_channels")}
-    channels |= {
-        name: tuple(urls[:1])
-        for name, urls in conda.get("mirrored_channels", {}).items()
-        if urls and isinstance(urls, list)
-    }
-    channels |= {name: tuple(map(str, urls)) for name, urls in groups.items() if urls and isinstance(urls, list)}
+    ssl_verify = str(conda.get("ssl_verify", True))
+    conda_ca = None if ssl_verify.lower() in (*_TRUE, *_FALSE, "truststore") else ssl_verify
+    conda_proxies = {key: str(url) for key, url in conda.get("proxy_servers", {}).items() if key in ("http", "https")}
+    pip_proxies = {}
+    if proxy := pip.get("proxy"):
+        pip_proxies = dict.fromkeys(("http", "https"), proxy if "://" in proxy else f"http://{proxy}")
     return Network(
-        conda=Route(proxies, authority or bundle, verify=verify.lower() not in _FALSE),
+        conda=Connection(conda_proxies, _ca_path(conda_ca, "conda's ssl_verify"), ssl_verify.lower() not in _FALSE),
         channel_alias=str(conda.get("channel_alias") or "") or None,
-        channels=channels,
-        pip=Route(
-            dict.fromkeys(("http", "https"), _with_scheme(pip["proxy"])) if pip.get("proxy") else {},
-            _authority(pip["cert"], "pip's cert") if pip.get("cert") else bundle,
-            client_certificate=pip.get("client-cert"),
-        ),
+        channels=_channel_urls(conda),
+        pip=Connection(pip_proxies, _ca_path(pip.get("cert"), "pip's cert"), client_certificate=pip.get("client-cert")),
         indexes=Indexes(
             default=None if _uv_has_own_index() else pip.get("index-url") or None,
-            extra=_present(pip.get("extra-index-url", "")),
-            find_links=_present(pip.get("find-links", "")),
+            extra=_existing(pip.get("extra-index-url", "").split()),
+            find_links=_existing(pip.get("find-links", "").split()),
             no_index=pip.get("no-index", "").lower() in _TRUE,
             trusted_hosts=tuple(pip.get("trusted-host", "").split()),
         ),
     )
 
 
-def _present(places: str) -> tuple[str, ...]:
-    """pip passes over a folder that is missing, as on a node that lacks it. uv would stop."""
-    return tuple(one for one in places.split() if one.startswith("http") or os.path.exists(one.removeprefix("file://")))
+def _channel_urls(conda: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """The URLs of each channel that conda's settings name. Each kind of setting overrides those before it."""
+    channels: dict[str, tuple[str, ...]] = {}
+    for url in map(str, reversed(conda.get("channels") or ())):
+        if "://" in url:
+            channels[url.rstrip("/").rpartition("/")[2]] = (url.rstrip("/"),)
+    for name, url in conda.get("custom_channels", {}).items():
+        channels[str(name)] = (f"{str(url).rstrip('/')}/{name}",)
+    for name, urls in conda.get("mirrored_channels", {}).items():
+        if urls and isinstance(urls, list):
+            channels[name] = (urls[0],)
+    for name, urls in (conda.get("custom_multichannels", {}) | {"defaults": conda.get("default_channels")}).items():
+        if urls and isinstance(urls, list):
+            channels[name] = tuple(map(str, urls))
+    return channels
 
 
-def _with_scheme(proxy: str) -> str:
-    return proxy if "://" in proxy else f"http://{proxy}"
+def _existing(places: list[str]) -> tuple[str, ...]:
+    """Drop the folders that this machine lacks. pip ignores them, but uv would stop."""
+    return tuple(url for url in places if url.startswith("http") or os.path.exists(url.removeprefix("file://")))
 
 
-def _authority(path: str, setting: str) -> str:
-    if not folders.expand(path).exists():
-        raise InputError(f"{setting} names {path}, which does not exist", fix="correct that setting, or delete it")
-    return str(folders.expand(path))
+def _ca_path(path: str | None, setting: str) -> str | None:
+    """The certificate authorities that a setting names, or else the environment. Every tool reads SSL_CERT_FILE."""
+    if path and not folders.expand(path).exists():
+        raise InputError(f"{setting} is set to {path}, which does not exist", fix="correct that setting, or delete it")
+    if path:
+        return str(folders.expand(path))
+    if os.environ.get("SSL_CERT_FILE"):
+        return None
+    return os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
 
 
-def _texts(paths: list[str | None]) -> Iterator[tuple[Path, str]]:
-    for path in (folders.expand(one) for one in paths if one):
-        if os.path.isfile(path) and os.access(path, os.R_OK):
-            yield path, read_text(path, max_bytes=_MAX_BYTES)
+def _read_each(tool: str, paths: Iterable[str | None], read: Callable[[str], object]) -> list[object]:
+    """Call `read` with the text of each settings file that exists."""
+    results = []
+    for path in map(folders.expand, filter(None, paths)):
+        try:
+            if os.path.isfile(path) and os.access(path, os.R_OK):
+                results.append(read(read_text(path, max_bytes=1 << 20)))
+        except (yaml.YAMLError, configparser.Error, tomllib.TOMLDecodeError, AttributeError, TypeError):
+            raise InputError(f"{path} is not a valid settings file for {tool}", fix="correct or rename it") from None
+    return results
 
 
 def _config_folders() -> list[str]:
-    """The least important first."""
+    """The XDG configuration folders, with the user's own last."""
     system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
     return [*system, os.environ.get("XDG_CONFIG_HOME") or "~/.config"]
 
 
 def _conda_settings() -> dict[str, Any]:
     root = os.environ.get("CONDA_ROOT") or os.path.dirname(os.path.dirname(os.environ.get("CONDA_EXE", "")))
-    places = filter(None, ["/etc/conda", "/var/lib/conda", root, f"{_config_folders()[-1]}/conda", "~/.conda"])
-    paths: list[str | None] = []
-    for place in places:
-        paths += [f"{place}/.condarc", f"{place}/condarc"]
-        paths += sorted(map(str, folders.expand(place).glob("condarc.d/*.y*ml")))
-    paths += ["~/.condarc", "~/.mambarc", os.environ.get("CONDARC"), os.environ.get("MAMBARC")]
-    found: dict[str, Any] = {}
-    maps = ("proxy_servers", "custom_channels", "custom_multichannels", "mirrored_channels")
-    for path, text in _texts(paths):
-        try:
-            # conda fills in variables, which is how tokens are kept out of the file.
-            settings = {
-                key: value
-                for key, value in (yaml.safe_load(os.path.expandvars(text)) or {}).items()
-                if value is not None
-            }
-            found |= settings | {key: found.get(key, {}) | settings[key] for key in maps if key in settings}
-        except (yaml.YAMLError, AttributeError, TypeError):
-            raise InputError(
-                f"{path} is not a valid settings file for conda", fix="correct it, or move it away"
-            ) from None
-    keys = ("channel_alias", "ssl_verify")
-    return found | {key: value for key in keys if (value := os.environ.get(f"CONDA_{key.upper()}"))}
+    paths = []
+    for folder in filter(None, ["/etc/conda", "/var/lib/conda", root, f"{_config_folders()[-1]}/conda", "~/.conda"]):
+        paths += [f"{folder}/.condarc", f"{folder}/condarc"]
+        paths += sorted(map(str, folders.expand(folder).glob("condarc.d/*.y*ml")))
+    settings: dict[str, Any] = {}
+
+    def merge(text: str) -> None:
+        # conda fills in variables, which is how tokens are kept out of the file.
+        for key, value in (yaml.safe_load(os.path.expandvars(text)) or {}).items():
+            is_mapping = key in ("proxy_servers", "custom_channels", "custom_multichannels", "mirrored_channels")
+            if value is not None:
+                settings[key] = settings.get(key, {}) | value if is_mapping else value
+
+    _read_each("conda", [*paths, "~/.condarc", "~/.mambarc", os.getenv("CONDARC"), os.getenv("MAMBARC")], merge)
+    for key in ("channel_alias", "ssl_verify"):
+        if value := os.environ.get(f"CONDA_{key.upper()}"):
+            settings[key] = value
+    return settings
 
 
 def _pip_settings() -> dict[str, str]:
-    *system, own = _config_folders()
+    *system, user = _config_folders()
     chosen = os.environ.get("PIP_CONFIG_FILE")
-    paths: list[str | None] = [*(f"{folder}/pip/pip.conf" for folder in system), "/etc/pip.conf"]
-    paths += [chosen] if chosen and os.path.exists(chosen) else ["~/.pip/pip.conf", f"{own}/pip/pip.conf"]
+    paths = [*(f"{folder}/pip/pip.conf" for folder in system), "/etc/pip.conf"]
+    paths += [chosen] if chosen and os.path.exists(chosen) else ["~/.pip/pip.conf", f"{user}/pip/pip.conf"]
     parser = configparser.RawConfigParser(strict=False)
-    for path, text in _texts([] if chosen == os.devnull else paths):
-        try:
-            parser.read_string(text)
-        except configparser.Error:
-            raise InputError(
-                f"{path} is not a valid settings file for pip", fix="correct it, or move it away"
-            ) from None
-    pairs = [pair for name in ("global", "install") if parser.has_section(name) for pair in parser.items(name)]
-    pairs += [(name[4:], value) for name, value in os.environ.items() if name.startswith("PIP_")]
+    parser.read_dict({"global": {}, "install": {}})
+    if chosen != os.devnull:
+        _read_each("pip", paths, parser.read_string)
+    pairs = parser.items("global") + parser.items("install")
+    pairs += [(name.removeprefix("PIP_"), value) for name, value in os.environ.items() if name.startswith("PIP_")]
     return {key.lower().replace("_", "-"): value.strip() for key, value in pairs}
 
 
 def _uv_has_own_index() -> bool:
-    """uv reads its own settings. They win over pip's."""
+    """Whether uv's own settings name a default index. They override pip's."""
     if os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL"):
         return True
-    usual: list[str | None] = ["/etc/uv/uv.toml", *(f"{folder}/uv/uv.toml" for folder in _config_folders())]
-    for path, text in _texts([os.environ["UV_CONFIG_FILE"]] if os.environ.get("UV_CONFIG_FILE") else usual):
-        try:
-            data = tomllib.loads(text)
-            if "index-url" in data | data.get("pip", {}) or any(one.get("default") for one in data.get("index", [])):
-                return True
-        except (tomllib.TOMLDecodeError, AttributeError, TypeError):
-            raise InputError(f"{path} is not a valid settings file for uv", fix="correct it, or move it away") from None
-    return False
+    chosen = os.environ.get("UV_CONFIG_FILE")
+    usual = ["/etc/uv/uv.toml", *(f"{folder}/uv/uv.toml" for folder in _config_folders())]
+    return any(_read_each("uv", [chosen] if chosen else usual, _names_default_index))
+
+
+def _names_default_index(text: str) -> bool:
+    data = tomllib.loads(text)
+    return "index-url" in data | data.get("pip", {}) or any(index.get("default") for index in data.get("index", []))

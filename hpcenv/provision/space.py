@@ -1,5 +1,6 @@
 """Disk space: checked before a long download, and recognised when it runs out."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -48,6 +49,16 @@ def shortage_in(output: str) -> HpcenvError | None:
     if found := re.search(r".*(no space left on device|quota exceeded).*", output, re.IGNORECASE):
         return HpcenvError(f"a disk or quota is full: {found[0].strip()[-300:]}", fix=DISK_FULL_FIX)
     return None
+
+
+def folder_size(folder: Path) -> int:
+    """The bytes in all the files of a folder, which another program may still be changing."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(OSError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
 
 
 def size_text(size: float) -> str:

@@ -15,7 +15,7 @@ _ORIGIN = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/maste
 _USUAL_FOLDERS = ("/usr/share/datasets/fashion-mnist", "~/.keras/datasets/fashion-mnist")
 _MAX_BYTES = 64 << 20
 
-# SHA-256 of each file once unpacked, since Debian and others compress them anew.
+# SHA-256 of each file once unpacked, since Debian and others compress them again.
 FILES = {
     "train-images-idx3-ubyte.gz": "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888",
     "train-labels-idx1-ubyte.gz": "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9",
@@ -26,32 +26,35 @@ FILES = {
 
 @dataclass(frozen=True)
 class TrainingConfig:
-    """Data, how to train on it, and the least accuracy of a healthy stack (see docs/measurements.md)."""
+    """Data, how to train on it, and the lowest accuracy of a working environment (see docs/measurements.md)."""
 
     folder: Path
     epochs: int
     batch_size: int
     floor: float
     minutes: int
-    """Time enough on one slow core."""
+    """Enough time on one slow core."""
 
 
 SUBSET = TrainingConfig(Path(__file__).with_name("fashion-mnist"), epochs=3, batch_size=64, floor=0.70, minutes=10)
 
 
 def full_set(places: tuple[Path, ...], context: InstallContext) -> TrainingConfig:
-    own = context.cache / "datasets" / "fashion-mnist"
-    candidates = [*places, *(place / "fashion-mnist" for place in places), own]
+    """Find the full data set in `places`, the cache or the usual folders. If it is in none, download it."""
+    cached = context.cache / "datasets" / "fashion-mnist"
+    candidates = [*places, *(place / "fashion-mnist" for place in places), cached]
     candidates += [Path(folder).expanduser() for folder in _USUAL_FOLDERS]
-    folder = next((one for one in candidates if all(_is_sound(one / name, name) for name in FILES)), None)
-    if folder:
-        context.progress.note(f"using the full Fashion-MNIST in {folder}")
+    for folder in candidates:
+        if all(_has_right_checksum(folder / name, name) for name in FILES):
+            context.progress.note(f"using the full Fashion-MNIST in {folder}")
+            break
     else:
-        download(own, context)
-    return TrainingConfig(folder or own, epochs=10, batch_size=32, floor=0.84, minutes=30)
+        folder = cached
+        download(folder, context)
+    return TrainingConfig(folder, epochs=10, batch_size=32, floor=0.84, minutes=30)
 
 
-def _is_sound(path: Path, name: str) -> bool:
+def _has_right_checksum(path: Path, name: str) -> bool:
     try:
         with gzip.open(path) as stream:
             return hashlib.sha256(stream.read(_MAX_BYTES)).hexdigest() == FILES[name]
@@ -60,38 +63,22 @@ def _is_sound(path: Path, name: str) -> bool:
 
 
 def download(folder: Path, context: InstallContext) -> None:
-    """Fetch the files that `folder` lacks. Each takes its name only once its checksum is right."""
+    """Download the files that `folder` lacks. Each is moved there only if its checksum is right."""
+    from hpcenv.provision import http_client
+
     origin = context.mirrors.fashion_mnist or _ORIGIN
     fix = f"put the four .gz files of Fashion-MNIST in {folder}, or set mirrors.fashion_mnist in the site profile"
     with context.scratch(folder) as scratch:
+        connection = context.network.general(scratch)
         for name in FILES:
-            if _is_sound(folder / name, name):
+            if _has_right_checksum(folder / name, name):
                 continue
             url = f"{origin}/{name}"
-            if problem := _fetch(url, scratch / name, context):
-                raise HpcenvError(without_credentials(f"cannot download {url}: {problem}"), fix=fix)
-            if not _is_sound(scratch / name, name):
+            try:
+                with context.progress.task(f"downloading {name}", in_bytes=True) as task:
+                    http_client.download(url, scratch / name, connection, task, _MAX_BYTES)
+            except http_client.DownloadError as error:
+                raise HpcenvError(without_credentials(f"cannot download {url}: {error}"), fix=fix) from None
+            if not _has_right_checksum(scratch / name, name):
                 raise HpcenvError(f"{without_credentials(url)} has the wrong checksum", fix=fix)
             os.replace(scratch / name, folder / name)
-
-
-def _fetch(url: str, target: Path, context: InstallContext) -> str | None:
-    """Returns what went wrong, if anything did."""
-    import requests
-
-    try:
-        with (
-            context.progress.task(f"downloading {target.name}", in_bytes=True) as task,
-            requests.get(url, stream=True, timeout=60) as response,
-            target.open("wb") as stream,
-        ):
-            if not response.ok:
-                return f"the server answered {response.status_code} {response.reason}"
-            for chunk in response.iter_content(1 << 16):
-                stream.write(chunk)
-                task.update(done=stream.tell(), total=int(response.headers.get("Content-Length", 0)) or None)
-                if stream.tell() > _MAX_BYTES:
-                    return "it is larger than the whole data set"
-    except requests.RequestException as error:
-        return f"no answer ({type(error).__name__})"
-    return None

@@ -9,6 +9,7 @@ from hpcenv import HpcenvError, InputError
 from hpcenv.provision.container import references, registry
 from hpcenv.provision.container.pull import pull_image
 from hpcenv.provision.context import InstallContext
+from hpcenv.provision.network import Connection
 from hpcenv.redact import without_credentials
 from hpcenv.spec.build import Runtime
 from hpcenv.spec.build_spec import ImageSource
@@ -55,7 +56,9 @@ def test_a_manifest_is_found_behind_a_token_and_an_index(tmp_path, write):
     write("token", json.dumps({"token": "open"}))
     with serving(tmp_path, Guarded) as url:
         found, missing = (
-            registry.look_up(references.parse(f"{url.replace('http', 'docker')}/a:{tag}", plain_http=True))
+            registry.look_up(
+                references.parse(f"{url.replace('http', 'docker')}/a:{tag}", plain_http=True), Connection()
+            )
             for tag in (1, 2)
         )
     assert found == registry.Manifest(f"sha256:{hashlib.sha256(index.read_bytes()).hexdigest()}", 12)

@@ -24,9 +24,9 @@ def ask_rattler(
     context: InstallContext,
     watch: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> Any:
-    route = context.network.conda
-    request = request | {"verb": verb, "threads": context.threads, "verify": route.verify}
-    return context.ask_worker("hpcenv.provision.conda.worker", request, variables=route.variables(), watch=watch)
+    connection = context.network.conda
+    request = request | {"verb": verb, "threads": context.threads, "verify": connection.verify}
+    return context.ask_worker("hpcenv.provision.conda.worker", request, variables=connection.variables(), watch=watch)
 
 
 def install_conda(

@@ -2,19 +2,17 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from hpcenv import process
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import digest
 from hpcenv.provision import space
 from hpcenv.provision.container import references
-from hpcenv.provision.container.runtime import runtime_variables, with_modules
+from hpcenv.provision.container.runtime import download_variables, runtime_variables, with_modules
 from hpcenv.provision.context import InstallContext, WorkerError
 from hpcenv.redact import without_credentials
 from hpcenv.spec.build import Image, ModuleSetup, Runtime
@@ -24,21 +22,23 @@ from hpcenv.spec.build_spec import ImageSource
 _TMP_FACTOR = 4
 _SIF_FACTOR = 1.2
 # Enough for a GPU image, when the registry does not say how large one is.
-_ROOMY = 15e9
+_ENOUGH_BYTES = 15e9
 
 
 def find_source(uri: str, context: InstallContext, *, no_https: bool, download_mb: int | None) -> ImageSource:
+    """Find where an image is pulled from at this site, and its digest and size if the registry gives them."""
     # Imported late, since requests would add a fifth to the time of `hpcenv check`.
     from hpcenv.provision.container import registry
 
     allowance = download_mb and download_mb * 10**6
-    asked = references.parse(uri, plain_http=no_https)
-    if asked is None:
+    requested = references.parse(uri, plain_http=no_https)
+    if requested is None:
         return ImageSource(uri, uri, no_https, allowance=allowance)
-    reference = asked.through(context.mirrors.registries)
-    if reference != asked:
+    reference = requested.through(context.mirrors.registries)
+    if reference != requested:
         context.progress.note(f"using the site's mirror: {reference}")
-    manifest = registry.look_up(reference)
+    with context.scratch() as scratch:
+        manifest = registry.look_up(reference, context.network.general(scratch))
     if manifest is None:
         return ImageSource(uri, str(reference), reference.plain_http, reference.digest, allowance=allowance)
     # By digest, so that a tag which moves meanwhile cannot make the record wrong.
@@ -49,36 +49,34 @@ def find_source(uri: str, context: InstallContext, *, no_https: bool, download_m
 def pull_image(
     source: ImageSource, target: Path, runtime: Runtime, modules: ModuleSetup | None, context: InstallContext
 ) -> Image:
-    # The runtime's own cache would keep a second and a third copy in the home folder.
     with context.scratch(context.cache / "pulls") as cache, context.scratch() as scratch:
         _check_space(source, cache, scratch, target.parent, context)
-        variables = runtime_variables(CACHEDIR=str(cache), TMPDIR=str(scratch), DISABLE_CACHE=None, PULLFOLDER=None)
-        variables |= runtime_variables(NOHTTPS="true") if source.plain_http else {}
-        variables |= {"TMPDIR": str(scratch), "PATH": f"{os.environ.get('PATH', os.defpath)}:{runtime.program.parent}"}
+        variables = download_variables(runtime, cache, scratch, context, plain_http=source.plain_http)
+        variables |= runtime_variables(PULLFOLDER=None) | {"TMPDIR": str(scratch)}
         request = {"uri": source.location, "target": target, "runtime": with_modules(modules, str(runtime.program))}
         with context.progress.task(f"pulling {without_credentials(source.uri)}", in_bytes=True) as task:
 
-            def watch(state: dict[str, Any]) -> None:
-                done = min(_bytes_in(cache), source.size or float("inf"))
+            def watch(state: dict[str, str]) -> None:
+                done = min(space.folder_size(cache), source.size or float("inf"))
                 task.update(done=done, total=source.size, detail=_stage(state.get("line", "")))
 
             try:
                 context.ask_worker("hpcenv.provision.container.worker", request, variables=variables, watch=watch)
             except WorkerError as error:
-                raise _explain(source, error.message) from None
-        digest = source.digest or _cached_digest(cache)
+                raise _pull_error(source, error.message) from None
+        manifest = source.digest or _cached_digest(cache)
     if not target.is_file() or not is_image(target):
         raise HpcenvError(f"what came from {source.uri} is not a container image", fix="check the URI")
-    return seal_image(target, source.uri, digest, runtime, context)
+    return seal_image(target, source.uri, manifest, runtime, context)
 
 
 def seal_image(file: Path, uri: str, manifest: str | None, runtime: Runtime, context: InstallContext) -> Image:
+    """Make an image read-only, and record its checksum."""
     file.chmod(0o555)
-    with context.progress.task("taking the image's checksum"):
+    with context.progress.task("computing the image's checksum"):
         sha256 = digest(file)
-    return Image(
-        uri=without_credentials(uri), digest=manifest or f"sha256:{sha256}", sif_sha256=sha256, runtime=runtime
-    )
+    manifest = manifest or f"sha256:{sha256}"
+    return Image(uri=without_credentials(uri), digest=manifest, sif_sha256=sha256, runtime=runtime)
 
 
 def _check_space(source: ImageSource, cache: Path, scratch: Path, build: Path, context: InstallContext) -> None:
@@ -90,20 +88,12 @@ def _check_space(source: ImageSource, cache: Path, scratch: Path, build: Path, c
     ]
     space.require(needs)
     for need in needs:
-        if not size and (free := shutil.disk_usage(need.folder).free) < _ROOMY:
+        free = shutil.disk_usage(need.folder).free
+        if not size and free < _ENOUGH_BYTES:
             context.progress.warn(
                 f"the image's size is not known, and {need.folder.parent} has only {space.size_text(free)} free "
-                f"for {need.purpose}; if that runs out, point {need.setting} at a larger file system"
+                f"for {need.purpose}; if that is not enough, set {need.setting} to a folder on a larger file system"
             )
-
-
-def _bytes_in(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):
-                total += os.lstat(os.path.join(parent, name)).st_size
-    return total
 
 
 def _stage(line: str) -> str:
@@ -113,7 +103,7 @@ def _stage(line: str) -> str:
 
 
 def is_image(path: Path) -> bool:
-    """SIF, or the squashfs that Singularity 2 wrote. A pull over HTTP saves whatever page it gets."""
+    """Whether a file is a SIF or Singularity 2 image. A pull over HTTP saves any page that it gets."""
     with path.open("rb") as stream:
         head = stream.read(128)
     return b"SIF_MAGIC" in head or b"hsqs" in head
@@ -129,16 +119,16 @@ def _cached_digest(cache: Path) -> str | None:
     return None
 
 
-def _explain(source: ImageSource, output: str) -> HpcenvError:
-    said = process.tail(output[max(output.find("FATAL:"), 0) :].removeprefix("FATAL:").strip(), lines=5)
-    message = f"cannot pull {without_credentials(source.uri)}: {said}"
-    if re.search(r"(manifest|name)[ _]unknown|404|not found", said, re.IGNORECASE):
+def _pull_error(source: ImageSource, output: str) -> HpcenvError:
+    reason = process.tail(output[max(output.find("FATAL:"), 0) :].removeprefix("FATAL:").strip(), lines=5)
+    message = f"cannot pull {without_credentials(source.uri)}: {reason}"
+    if re.search(r"(manifest|name)[ _]unknown|404|not found", reason, re.IGNORECASE):
         return InputError(message, fix="check the image's name and tag")
-    if re.search(r"unauthorized|denied|authentication", said, re.IGNORECASE):
+    if re.search(r"unauthorized|denied|authentication", reason, re.IGNORECASE):
         fix = "check the image's name; for a private one, run `apptainer registry login` first"
-    elif "HTTP response to HTTPS" in said:
-        fix = "this registry speaks plain HTTP: if you trust it, add --no-https"
-    elif "toomanyrequests" in said.lower():
+    elif "HTTP response to HTTPS" in reason:
+        fix = "this registry uses HTTP, not HTTPS: if you trust it, add --no-https"
+    elif "toomanyrequests" in reason.lower():
         fix = "the registry limits pulls: try later, log in to it, or use a mirror"
     else:
         fix = "check the URI and the network; behind a firewall, set mirrors.registries in the site profile"

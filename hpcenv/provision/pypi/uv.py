@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 
 from hpcenv import process
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.provision import space
+from hpcenv.provision import git, space
 from hpcenv.provision.conda.platforms import architecture_of, this_platform
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import distributions
@@ -86,10 +86,11 @@ class Uv:
         indexes = self.indexes
         variables: dict[str, str | None] = {**self.context.variables, **dict.fromkeys(_FOREIGN)}
         variables |= self.context.network.pip.variables()
+        variables |= git.network_variables(self.context.network.general(scratch), self.context)
         variables |= {"UV_CACHE_DIR": str(self.context.cache / "uv"), "TMPDIR": str(scratch), "NO_COLOR": "1"}
-        # A package that is built from source finds conda's compilers and tools, and git never waits for a password.
+        # A package that is built from source finds conda's compilers and tools.
         path = self.context.variables.get("PATH") or os.environ.get("PATH", os.defpath)
-        variables |= {"PATH": f"{self.prefix}/bin:{path}" if self.python_runs else path, "GIT_TERMINAL_PROMPT": "0"}
+        variables["PATH"] = f"{self.prefix}/bin:{path}" if self.python_runs else path
         # Not flags: a URL may hold a password, and other users can read command lines.
         variables |= {"UV_DEFAULT_INDEX": _filled(indexes.default)} if indexes.default else {}
         for name, places, separator in (
