@@ -122,7 +122,7 @@ def run_benchmark(
     for job, part in jobs:
         # Distributed runs go one after another, as an array's tasks do.
         after = job_ids[-1:] if trainers > 1 else []
-        made = launch(job.model_copy(update={"binds": mounts}), part, own, after, workspace, here=here)
+        made = launch(job.model_copy(update={"binds": mounts}), part, own, after, workspace, here=here, wait=wait)
         job_ids.append(made)
     if not wait:
         return BenchRun(ok=True, run=plan.run, job_ids=tuple(job_ids), results=(), waited=False)

@@ -9,9 +9,8 @@ from hpcenv import folders, process
 from hpcenv.bench import classifiers, jobs, pictures, plans
 from hpcenv.bench.classifiers import Classifier, Scale
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.files import delete_tree
+from hpcenv.files import delete_tree, read_end
 from hpcenv.launch.job import run_job
-from hpcenv.launch.status import end_of
 from hpcenv.launch.submit import runs_here
 from hpcenv.progress import Progress
 from hpcenv.provision import hub
@@ -66,7 +65,6 @@ def classify(
             steps=(Step(command=jobs.command_for(build, "run_classifier.py"), build=build),),
             resources=request,
             binds=(*workspace.binds(binds, [build]), str(found.path)),
-            variables=workspace.site.variables,
             folder=folder,
         )
         outcome = run_job(job, workspace, here=here, watch=str)
@@ -125,7 +123,7 @@ def _labels(found: Classifier, file: str | Path | None, workspace: Workspace) ->
 
 def _read(folder: JobFolder, outcome: Outcome, found: Classifier) -> list[tuple[Label, ...]]:
     if outcome.state != "COMPLETED" or not (folder.path / "scores.json").exists():
-        said = process.tail(end_of(folder.stderr), lines=1)[:500]
+        said = process.tail(read_end(folder.stderr), lines=1)[:500]
         raise HpcenvError(
             f"the job ended as {outcome.state}: {said}", fix=f"see `hpcenv explain {outcome.job_id or folder.path}`"
         )

@@ -11,6 +11,7 @@ from hpcenv import folders
 from hpcenv.builder.launchers import add_launcher, has_kernel, is_ours
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import partitions, sbatch, slurm
+from hpcenv.launch.job import apply_profile
 from hpcenv.progress import Progress
 from hpcenv.provision import modules
 from hpcenv.render import entering
@@ -110,8 +111,8 @@ def render_script(
     job = Job(
         steps=(Step(command=_checked(command, "render", name), build=build),),
         binds=workspace.binds(binds, [build]),
-        variables=workspace.site.variables,
     )
+    job = apply_profile(job, workspace.site)
     request = workspace.site.apply(resources or Resources()).over(Resources(job_name=name))
 
     if build.image and command[0] in ("srun", "sbatch", "mpirun"):

@@ -1,29 +1,29 @@
-"""`submit`."""
+"""The `submit` command, for one command line."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.errors import InputError
 from hpcenv.launch.logs import Writer
-from hpcenv.launch.submit import paths_to_stage, runs_here, submit_job
+from hpcenv.launch.submit import paths_to_stage, request_for, runs_here, submit_job
 from hpcenv.launch.wait import wait_for_job
 from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
-from hpcenv.spec.job import Array, Job, Requeue, Step
-from hpcenv.spec.resources import Resources, minutes
+from hpcenv.spec.job import Array, Job, JobState, Requeue, Step
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Submitted
 from hpcenv.workspace import SiteChoice, Workspace
 
 
-def wait_and_explain(made: Submitted, workspace: Workspace, output: Writer | None) -> Submitted:
-    """A job that has just been submitted, once it has ended, with the causes if it failed."""
-    status = wait_for_job(str(made.job_id), workspace, output)
-    made = made.model_copy(update=dict(status))
-    if status.state == "COMPLETED" or status.folder is None:
-        return made
+def wait_and_explain(submitted: Submitted, workspace: Workspace, output: Writer | None) -> Submitted:
+    """Wait for a job that has just been submitted, and add the causes if it fails."""
+    status = wait_for_job(str(submitted.job_id), workspace, output)
+    submitted = submitted.model_copy(update=dict(status))
+    if status.state == JobState.COMPLETED or status.folder is None:
+        return submitted
     from hpcenv.api.explain import explain
 
-    return made.model_copy(update={"findings": explain(status.folder, site=workspace.site).findings})
+    return submitted.model_copy(update={"findings": explain(status.folder, site=workspace.site).findings})
 
 
 def submit(
@@ -57,18 +57,10 @@ def submit(
     if name.endswith((".yaml", ".yml", ".json")) and not workspace.builds.exists(name):
         raise InputError("a job file takes no command", fix="give it values with --set NAME=VALUE")
     here = runs_here(workspace, local=local, dry_run=dry_run)
-    asked = (resources or Resources()).over(Resources(job_name=name))
-    request = asked if here else workspace.site.apply(asked)
+    request = request_for(resources, name, workspace, here=here)
     build = build_for_job(name, None if here or dry_run else request, workspace, ignore_misfit=ignore_misfit)
     if build.image and command[0] in ("srun", "sbatch", "mpirun"):
         workspace.progress.warn(f"{command[0]} would be looked for inside the image, which seldom has it")
-    if requeue and here:
-        raise InputError("only Slurm can requeue a job", fix="leave out --requeue")
-    if requeue and request.time and minutes(request.time) * 60 <= signal_before:
-        raise InputError(
-            f"the job would be warned {signal_before} s before a time limit of {request.time}",
-            fix="ask for more time with -t, or less with --signal-before",
-        )
     job = Job(
         steps=(Step(command=tuple(command), build=build),),
         resources=request,
@@ -77,5 +69,5 @@ def submit(
         requeue=Requeue(seconds=signal_before, most=max_requeues) if requeue else None,
         stage=paths_to_stage(stage),
     )
-    made = submit_job(job, "batch", workspace, here=here, after=after, dry_run=dry_run)
-    return wait_and_explain(made, workspace, output) if wait and not dry_run else made
+    submitted = submit_job(job, "batch", workspace, here=here, after=after, dry_run=dry_run)
+    return wait_and_explain(submitted, workspace, output) if wait and not dry_run else submitted

@@ -99,7 +99,9 @@ def on_each_node(request: Resources, confirm: Confirm | None, *, here: bool) -> 
     return [Resources.from_options(common | {"nodelist": name, "partition": nodes[name]}) for name in sorted(nodes)]
 
 
-def launch(job: Job, plan: Plan, script: Path | None, after: Sequence[str], workspace: Workspace, *, here: bool) -> str:
+def launch(
+    job: Job, plan: Plan, script: Path | None, after: Sequence[str], workspace: Workspace, *, here: bool, wait: bool
+) -> str:
     if after and here:
         wait_for_job(after[0], workspace)
     elif after:
@@ -109,4 +111,4 @@ def launch(job: Job, plan: Plan, script: Path | None, after: Sequence[str], work
     if here and job.resources.cpus_per_task:
         job = job.model_copy(update={"variables": {"HPCENV_BENCH_CPUS": str(job.resources.cpus_per_task)}})
     prepare = functools.partial(plans.stage, plan, script)
-    return str(submit_job(job, "bench", workspace, here=here, prepare=prepare).job_id)
+    return str(submit_job(job, "bench", workspace, here=here, attached=wait, prepare=prepare).job_id)

@@ -13,8 +13,8 @@ from typing import Any
 
 from hpcenv import process
 from hpcenv.bench.plans import Plan, Task
-from hpcenv.launch.status import Ending, end_of, read_ending
-from hpcenv.launch.wait import FILE_PATIENCE
+from hpcenv.files import read_end
+from hpcenv.launch.status import NFS_DELAY, Ending, read_ending
 from hpcenv.spec.bench import BenchResult
 from hpcenv.spec.job import JobFolder, JobRecord
 
@@ -40,10 +40,10 @@ def of_job(
             facts = json.loads((folder.path / f"{index}.facts.json").read_bytes())
         if not facts.get("finished") and (ending.node is None or ending.state == "CANCELLED"):
             continue
-        log = end_of(own.stderr if is_array else folder.of_task("trainer-0").stderr)
+        log = read_end(own.stderr if is_array else folder.of_task("trainer-0").stderr)
         ended = max(path.stat().st_mtime for path in (own.node, own.exit_status, folder.script) if path.exists())
         unheard = ending.state in ("COMPLETED", "UNKNOWN") and not facts.get("finished")
-        if unheard and record.on_slurm and time.time() - ended < FILE_PATIENCE:
+        if unheard and record.on_slurm and time.time() - ended < NFS_DELAY:
             late = True
             continue
         facts["error"] = scrub(facts.get("error", ""))

@@ -10,10 +10,10 @@ from hpcenv.errors import HpcenvError, InputError, ProcessError
 from hpcenv.files import read_end
 from hpcenv.launch import history, slurm
 from hpcenv.launch.history import CLOCK_SLACK, SlurmJob
+from hpcenv.launch.slurm import SlurmState
 from hpcenv.launch.status import read_ending
-from hpcenv.launch.wait import recorded_status
 from hpcenv.spec.build import Build
-from hpcenv.spec.job import JobFolder, JobRecord
+from hpcenv.spec.job import JobFolder, JobRecord, JobState
 from hpcenv.spec.report import Report
 from hpcenv.store import files
 from hpcenv.store.jobs import Jobs
@@ -81,17 +81,20 @@ def _submitted(folder: JobFolder) -> float:
 
 
 def _of_own(folder: JobFolder, record: JobRecord, known: list[SlurmJob], layout: Layout) -> Case:
-    status, script = recorded_status(folder), read_end(folder.script)
+    script = read_end(folder.script)
     if known:
         case = _of_slurm(known)
+        ending = read_ending(folder, SlurmState(JobState(str(case.state)), exit_code=case.exit_code))
+        case.state = ending.state
     else:
-        state = record.state or read_ending(folder).state
+        ending = read_ending(folder)
+        state, status = record.state or ending.state, ending.exit_code
         line = f"JobState={state} Reason=None{'' if status is None else f' ExitCode={status}:0'}"
         case = Case(state=state, status_lines=[line])
     if re.search(r"(?m)^#SBATCH --(gres=.*gpu|gpus)", script):
         case.gpu = True
     case.job_id, case.script = record.job_id, script or None
-    case.exit_code = case.exit_code if status is None else status
+    case.exit_code = ending.exit_code
     case.logs = list(dict.fromkeys([*sorted(folder.path.rglob("*.log")), *case.logs]))
     case.builds = _builds(record.builds, layout)
     case.reports = _reports(folder, record, layout)

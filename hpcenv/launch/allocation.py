@@ -1,74 +1,96 @@
-"""What a job's roles ask Slurm for: one part of a heterogeneous job for each shape of task."""
+"""Turn a job's roles into Slurm requests. Each shape of task gets one component of a heterogeneous job."""
 
 import math
 from collections.abc import Sequence
 
 from hpcenv.errors import InputError
-from hpcenv.spec.resources import Resources
+from hpcenv.spec.job import Job
+from hpcenv.spec.resources import Resources, megabytes
+from hpcenv.spec.results import RoleSummary
 from hpcenv.spec.roles import Role
 from hpcenv.spec.site import Site
 
-_OF_A_ROLE = (
-    "nodes",
-    "ntasks",
-    "ntasks-per-node",
-    "cpus-per-task",
-    "mem",
-    "mem-per-cpu",
-    "gres",
-    "gpus",
-    "gpus-per-node",
-)
+_ROLE_OPTIONS = (
+    "nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "mem", "mem-per-cpu", "gres", "gpus", "gpus-per-node",
+)  # fmt: skip
 
 
 def allocate(roles: Sequence[Role], shared: Resources, site: Site) -> tuple[list[Role], list[Resources]]:
-    """The roles, each with the options of its steps, and the parts of the job."""
+    """Return the roles, each with its component and srun options, and the request of each component."""
     groups: dict[object, list[Role]] = {}
     for role in roles:
+        if wrong := [name for name in role.resources.options() if name in (*_ROLE_OPTIONS, "gpus-per-task")]:
+            fix = "use the role's own tasks, cpus, memory, gpus and nodes"
+            raise InputError(f"the role {role.name} cannot have {' or '.join(wrong)} under `resources`", fix=fix)
         shape = (role.cpus, role.memory_mb, role.gpus, role.gpu_type, role.resources, role.nodes and role.name)
         groups.setdefault(shape, []).append(role)
-    # Roles that are all alike may be spread over a number of nodes together.
-    together = ["nodes"] * (len(groups) == 1 and not roles[0].nodes)
-    if own := [f"--{name}" for name in shared.options() if name in _OF_A_ROLE and name not in together]:
-        raise InputError(
-            f"{' and '.join(own)} cannot apply to this whole job",
-            fix="give each role its own tasks, cpus, memory, gpus and nodes in the job file",
-        )
-    for role in roles:
-        if own := [name for name in role.resources.options() if name in (*_OF_A_ROLE, "gpus-per-task")]:
-            fix = "use the role's own tasks, cpus, memory, gpus and nodes"
-            raise InputError(f"the role {role.name} cannot have {' or '.join(own)} under `resources`", fix=fix)
-    parts, placed = [], dict[str, Role]()
+    # Roles that all have one shape may share a number of nodes.
+    allowed = ["nodes"] if len(groups) == 1 and not roles[0].nodes else []
+    if wrong := [f"--{name}" for name in shared.options() if name in _ROLE_OPTIONS and name not in allowed]:
+        fix = "give each role its own tasks, cpus, memory, gpus and nodes in the job file"
+        raise InputError(f"{' and '.join(wrong)} cannot apply to this whole job", fix=fix)
+    components, placed = [], {}
     for number, group in enumerate(groups.values()):
-        part, step = _part(group[0], sum(role.tasks for role in group), shared, site)
-        parts.append(part)
-        step += [f"--het-group={number}"] if len(groups) > 1 else []
-        placed |= {role.name: role.model_copy(update={"step": tuple(step)}) for role in group}
-    return [placed[role.name] for role in roles], parts
+        request, step = _component(group[0], sum(role.tasks for role in group), shared, site)
+        components.append(request)
+        if len(groups) > 1:
+            step.append(f"--het-group={number}")
+        for role in group:
+            placed[role.name] = role.model_copy(update={"step": tuple(step), "component": number})
+    return [placed[role.name] for role in roles], components
 
 
-def _part(role: Role, tasks: int, shared: Resources, site: Site) -> tuple[Resources, list[str]]:
-    own: dict[str, str | None] = {"cpus-per-task": str(role.cpus)}
+def _component(role: Role, tasks: int, shared: Resources, site: Site) -> tuple[Resources, list[str]]:
+    """Return the request for `tasks` tasks of this role's shape, and srun's options for one of them."""
+    options: dict[str, str | None] = {"cpus-per-task": str(role.cpus)}
     if role.memory_mb:
-        own["mem-per-cpu"] = str(math.ceil(role.memory_mb / role.cpus))
-    gpus, nodes = ":".join(filter(None, [role.gpu_type, str(role.gpus)])), role.nodes
-    if shared.nodes:
-        nodes = min(int(shared.nodes.partition("-")[0]), tasks)
+        options["mem-per-cpu"] = str(math.ceil(role.memory_mb / role.cpus))
+    nodes = min(shared.min_nodes, tasks) if shared.nodes else role.nodes
+    gpu_type = f"{role.gpu_type}:" if role.gpu_type else ""
     if role.gpus and site.gpu_request in ("gres", "gpus-per-node"):
-        # These count by the node, so unless the nodes are given, each task gets one.
-        own["gres"], nodes = f"gpu:{gpus}", nodes or tasks
+        options["gres"] = f"gpu:{gpu_type}{role.gpus}"
+        # These styles count GPUs per node. So each task gets a node, unless the number of nodes is given.
+        nodes = nodes or tasks
     elif role.gpus:
-        own["gpus-per-task"] = gpus
-    step = (
-        ["--exclusive"] + [f"--{name}={value}" for name, value in own.items()] + ([] if role.gpus else ["--gres=none"])
-    )
-    own["ntasks"] = str(tasks)
+        options["gpus-per-task"] = f"{gpu_type}{role.gpus}"
+    step = ["--exclusive", *(f"--{name}={value}" for name, value in options.items())]
+    if not role.gpus:
+        step.append("--gres=none")
+    options["ntasks"] = str(tasks)
     if nodes:
-        own |= {"nodes": str(nodes), "ntasks-per-node": str(math.ceil(tasks / nodes))}
-        if "gres" in own:
-            own["gres"] = ":".join(filter(None, ["gpu", role.gpu_type, str(role.gpus * math.ceil(tasks / nodes))]))
+        tasks_per_node = math.ceil(tasks / nodes)
+        options |= {"nodes": str(nodes), "ntasks-per-node": str(tasks_per_node)}
+        if "gres" in options:
+            options["gres"] = f"gpu:{gpu_type}{role.gpus * tasks_per_node}"
     defaults = site.gpu_jobs.over(site.jobs) if role.gpus else site.jobs
-    # A site's default for the memory or GPUs of a node would not be a task's.
-    usable = {name: value for name, value in defaults.options().items() if name not in _OF_A_ROLE}
-    part = Resources.from_options(own).over(role.resources).over(shared).over(Resources.from_options(usable))
-    return part, step
+    # A site's default memory or GPUs are for a whole node, not for one task.
+    usable = {name: value for name, value in defaults.options().items() if name not in _ROLE_OPTIONS}
+    return Resources.from_options(options).over(role.resources).over(shared).over(Resources.from_options(usable)), step
+
+
+def summarize_roles(job: Job) -> tuple[RoleSummary, ...]:
+    """Say what each task of a job gets. A job with no roles is shown as one role, called main."""
+    summaries = []
+    for role in job.roles or [_as_role(job)]:
+        fields = role.model_dump(include={"name", "tasks", "cpus", "memory_mb", "gpus"})
+        summaries.append(RoleSummary(environment=role.build.name if role.build else None, **fields))
+    return tuple(summaries)
+
+
+def _as_role(job: Job) -> Role:
+    request, options = job.resources, job.resources.options()
+    ntasks = options.get("ntasks") or ""
+    tasks = int(ntasks) if ntasks.isdigit() else request.min_nodes * (request.ntasks_per_node or 1)
+    tasks_per_node = max(tasks // request.min_nodes, 1)
+    gpus = request.gpu_count
+    if request.gpus:
+        gpus //= tasks
+    elif "gpus-per-task" not in options:
+        gpus //= tasks_per_node
+    cpus, memory_mb = request.cpus_per_task or 1, None
+    if request.mem:
+        memory_mb = megabytes(request.mem) // tasks_per_node or None
+    elif request.mem_per_cpu:
+        memory_mb = megabytes(request.mem_per_cpu) * cpus
+    build = job.builds[0] if job.builds else None
+    return Role(name="main", command=(), build=build, tasks=tasks, cpus=cpus, memory_mb=memory_mb, gpus=gpus)

@@ -1,66 +1,71 @@
-"""Record a job, submit it, and run it to its end."""
+"""Record a job, start it on Slurm or on this machine, and cancel it."""
 
 import contextlib
+import itertools
+import math
 import os
 import signal
-from collections.abc import Callable, Collection, Iterator
+import socket
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
-from hpcenv.errors import HpcenvError
+from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import delete_tree
 from hpcenv.launch import history, local, partitions, sbatch, slurm
 from hpcenv.launch.context import JobContext
-from hpcenv.launch.wait import wait_for_outcome
-from hpcenv.progress import Progress
+from hpcenv.launch.status import StoredJob, status_of
+from hpcenv.launch.wait import WatchedJob, poll, wait_until_done
 from hpcenv.render.scripts import job_script, secrets_script
-from hpcenv.spec.job import Job, JobKind, JobRecord, Outcome
-from hpcenv.spec.resources import Resources
+from hpcenv.spec.job import Job, JobKind, JobRecord, JobState, Outcome
+from hpcenv.spec.resources import Resources, minutes
+from hpcenv.spec.results import JobStatus
+from hpcenv.spec.site import Site
 from hpcenv.store import files, owner
 from hpcenv.store.jobs import Jobs
 
+# A second run would find the results of the first, and nobody would be waiting for it.
+_RUN_ONCE = Resources(sbatch=("--no-requeue",))
+_ALLOW_REQUEUE = Resources(sbatch=("--requeue", "--open-mode=append"))
+
+
+def apply_profile(job: Job, site: Site) -> Job:
+    """Give a job the profile's variables and staging folder. The job's own variables take precedence."""
+    return job.model_copy(update={"variables": site.variables | job.variables, "stage_root": site.storage.node_local})
+
 
 def run_job(job: Job, context: JobContext, *, here: bool, watch: Callable[[], str]) -> Outcome:
-    """Run a job to its end. If the wait is cut short, as by Ctrl-C, the job is cancelled."""
-    progress = context.progress
-    submission = Submission(job, context.jobs, progress)
+    """Run a job and wait for it. `watch` says what it is doing. If the wait is interrupted, the job is cancelled."""
+    submission = Submission(job, context)
     try:
         if here:
-            submission.write(job.resources)
-            outcome = local.run_locally(submission.folder, job.resources, progress, watch)
+            submission.start_here(attached=True)
+            description = f"running on {socket.gethostname()}"
         else:
             accepted = submission.submit()
-            progress.note(f"submitted job {submission.job_id}: {accepted}")
-            outcome = wait_for_outcome(str(submission.job_id), submission.folder, progress, watch)
+            context.progress.note(f"submitted job {submission.job_id}: {accepted}")
+            description = f"waiting for job {submission.job_id}"
+        watched = WatchedJob(submission.folder, submission.record)
+        with context.progress.task(description) as task:
+            wait_until_done(watched, context, task, watch)
+        submission.stop_runner()
     except BaseException:
         submission.abandon()
         raise
-    submission.close(outcome.state)
-    return outcome
-
-
-def builds_in_use(build_ids: Collection[str], jobs: Jobs) -> set[str]:
-    """Those of these builds that a queued or running job is bound to, be it hpcenv's or a rendered script."""
-    in_use = {
-        build
-        for record in jobs.unfinished()
-        if slurm.is_elsewhere(record)
-        or (slurm.is_active(record.job_id) if record.job_id and record.on_slurm else owner.may_be_alive(record.owner))
-        for build in record.builds
-    }
-    if slurm.is_installed():
-        in_use |= {build for script in history.own_scripts() for build in build_ids if build in script}
-    return in_use.intersection(build_ids)
-
-
-# A second run would find the first one's results, and nobody waiting for it.
-_ONCE = Resources(sbatch=("--no-requeue",))
-_AGAIN = Resources(sbatch=("--requeue", "--open-mode=append"))
+    return watched.outcome()
 
 
 class Submission:
-    def __init__(self, job: Job, jobs: Jobs, progress: Progress, *, kind: JobKind = "own") -> None:
-        assert job.folder is not None
-        self.job, self.folder, self._jobs, self._progress = job, job.folder, jobs, progress
+    """A job with a folder and a record. Every job that hpcenv starts goes through one of these."""
+
+    def __init__(self, job: Job, context: JobContext, *, kind: JobKind = "own") -> None:
+        self._context = context
+        self._runner: int | None = None
+        self.folder = job.folder or context.jobs.new_folder(kind)
+        self.job = apply_profile(job, context.site).model_copy(update={"folder": self.folder})
+        can_restart = job.requeue or job.retries or any(role.openpai for role in job.roles)
+        self._request = job.resources.over(_ALLOW_REQUEUE if can_restart else _RUN_ONCE)
         self.record = JobRecord(
             builds=tuple(build.id for build in job.builds),
             owner=owner.this_process(),
@@ -69,71 +74,134 @@ class Submission:
             name=job.resources.job_name or "",
             submitted=datetime.now(UTC),
             array=job.array,
-            tasks=tuple(task for role in job.roles for task in role.task_names),
-            requeues="requeue" in self._asked().options(),
+            tasks=tuple(itertools.chain.from_iterable(role.task_names for role in job.roles)),
+            requeues="requeue" in self._request.options(),
         )
         self.update()
-        if secrets := secrets_script(job):
+        if secrets := secrets_script(self.job):
             self.folder.secrets.touch(mode=0o600)
             self.folder.secrets.write_bytes(os.fsencode(secrets))
-
-    def _asked(self) -> Resources:
-        again = self.job.requeue or self.job.retries or any(role.openpai for role in self.job.roles)
-        return self.job.resources.over(_AGAIN if again else _ONCE)
 
     @property
     def job_id(self) -> str | None:
         return self.record.job_id
 
     def update(self, **fields: object) -> None:
-        self.record = JobRecord.model_validate(dict(self.record) | fields)
-        self._jobs.save(self.folder, self.record)
+        self.record = self.record.model_copy(update=fields)
+        self._context.jobs.save(self.folder, self.record)
 
-    def write(self, resources: Resources) -> str:
+    def _write_script(self, resources: Resources) -> str:
         script = job_script(self.job.model_copy(update={"resources": resources}))
         files.write_atomically(self.folder.script, script)
         return script
 
     def submit(self) -> Resources:
         """Queue the job, and return the request that Slurm accepted."""
+        sbatch.check_no_reserved_options(self.job.resources)
+        return partitions.route(self._request, self._try_submit, self._context.progress)
 
-        def attempt(resources: Resources) -> Resources:
-            with _uninterrupted():
-                try:
-                    self.update(job_id=sbatch.submit(self.write(resources), resources))
-                except sbatch.UnansweredError:
-                    # Whoever is told that it failed would submit it a second time.
-                    if (job_id := slurm.job_writing_in(self.folder.path.name)) is None:
-                        raise
-                    self.update(job_id=job_id)
-            return resources
+    def _try_submit(self, resources: Resources) -> Resources:
+        with _uninterrupted():
+            try:
+                self.update(job_id=sbatch.submit(self._write_script(resources), resources))
+            except sbatch.NoAnswerError:
+                # The job may be queued all the same, and a user who is told that it failed would submit it again.
+                job_id = slurm.job_writing_in(self.folder.path.name)
+                if job_id is None:
+                    raise
+                self.update(job_id=job_id)
+        return resources
 
-        sbatch.refuse_reserved(self.job.resources)
-        return partitions.route(self._asked(), attempt, self._progress)
+    def start_here(self, *, attached: bool, after: Sequence[Path] = ()) -> None:
+        """Start the job on this machine. An `attached` job ends if this process dies."""
+        resources, array = self.job.resources, self.job.array
+        limit = minutes(resources.time or "infinite")
+        at_once = (array.throttle or self._context.cores // (resources.cpus_per_task or 1)) if array else 1
+        options = local.RunnerOptions(
+            minutes=limit if math.isfinite(limit) else None, array=array, at_once=max(at_once, 1), after=tuple(after)
+        )
+        # Inside a Slurm job, hpcenv's own jobs are part of that job. A user's job takes only its GPUs.
+        env_command = [] if self.record.kind == "own" else sbatch.clean_env(Resources(), keep=["CUDA_VISIBLE_DEVICES"])
+        self._write_script(resources)
+        with _uninterrupted():
+            self._runner = local.start_runner(self.folder, options, attached=attached, env_command=env_command)
+        self.update(owner=owner.of_process(self._runner))
 
-    def close(self, state: str) -> None:
-        self.update(state=state)
+    def stop_runner(self) -> None:
+        """End the local runner, if there is one, and wait until it has killed what is left of the job."""
+        runner, self._runner = self._runner, None
+        if runner is not None:
+            with contextlib.suppress(ProcessLookupError, ChildProcessError):
+                os.kill(runner, signal.SIGTERM)
+                os.waitpid(runner, 0)
 
     def abandon(self) -> None:
         """Cancel the job or, if it was never queued, delete its folder."""
-        if self.job_id is None:
+        self.stop_runner()
+        if not self.record.on_slurm:
             delete_tree(self.folder.path)
             return
         try:
             with _uninterrupted():
-                slurm.cancel(self.job_id)
+                slurm.cancel(str(self.job_id))
         except HpcenvError:
-            self._progress.warn(f"could not cancel job {self.job_id}: run `scancel {self.job_id}`")
+            self._context.progress.warn(f"could not cancel job {self.job_id}: run `scancel {self.job_id}`")
         else:
-            self.close("CANCELLED")
-            self._progress.note(f"cancelled job {self.job_id}")
+            self.update(state=JobState.CANCELLED)
+            self._context.progress.note(f"cancelled job {self.job_id}")
 
 
 @contextlib.contextmanager
 def _uninterrupted() -> Iterator[None]:
-    """Hold back Ctrl-C, here and in children, so that no job is submitted without its id being known."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
+    """Delay Ctrl-C, here and in child processes, so that no job starts without its id being known."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
     try:
         yield
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def cancel_job(stored_job: StoredJob, context: JobContext, task: str = "") -> JobStatus:
+    """End a job, or one `task` of an array on Slurm, and wait a few seconds for it to go."""
+    folder, record = stored_job
+    job_id, command = str(record.job_id), f"`hpcenv cancel {record.job_id}`"
+    if task and task not in record.task_names:
+        raise InputError(f"job {job_id} has no task {task}", fix=f"run {command} to end the whole job")
+    status = status_of(stored_job, context)
+    if status.ended:
+        context.progress.note(f"job {job_id} had ended already")
+        return status
+    if slurm.is_elsewhere(record):
+        raise InputError(f"job {job_id} is on the cluster {record.cluster}", fix=f"run {command} there")
+    if record.on_slurm:
+        slurm.cancel(f"{job_id}_{task}" if task else job_id)
+    elif task:
+        raise HpcenvError("only Slurm can cancel one task of a job", fix=f"run {command} to end the whole job")
+    elif runner := owner.local_pid(record.owner):
+        os.kill(runner, signal.SIGTERM)
+    else:
+        host = record.owner.partition(" ")[0]
+        raise HpcenvError(f"job {job_id} runs on {host}, without Slurm", fix=f"run {command} on that machine")
+    watched, deadline = WatchedJob(folder, record), time.monotonic() + (0 if task else 4)
+    for _ in poll([watched], context.jobs):
+        if watched.status.ended or time.monotonic() > deadline:
+            break
+    return watched.status
+
+
+def builds_in_use(build_ids: Collection[str], jobs: Jobs) -> set[str]:
+    """Select the builds that a queued or running job uses, whether hpcenv submitted it or only rendered it."""
+    in_use: set[str] = set()
+    for record in jobs.unfinished():
+        if _may_be_active(record):
+            in_use.update(record.builds)
+    if slurm.is_installed():
+        for script in history.own_scripts():
+            in_use.update(build_id for build_id in build_ids if build_id in script)
+    return in_use.intersection(build_ids)
+
+
+def _may_be_active(record: JobRecord) -> bool:
+    if record.on_slurm:
+        return slurm.is_elsewhere(record) or slurm.is_active(str(record.job_id))
+    return owner.may_be_alive(record.owner)

@@ -1,69 +1,104 @@
 """Read a job's logs as they grow."""
 
+import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
-from hpcenv.spec.job import JobFolder
+from hpcenv.errors import InputError, suggest
+from hpcenv.files import read_end
+from hpcenv.launch.status import StoredJob
+from hpcenv.spec.results import Log
 
 Stream = Literal["stdout", "stderr"]
 Writer = Callable[[Stream, bytes], None]
+_MEGABYTE = 1 << 20
 
 
 @dataclass
 class Tail:
+    """One log file, and how far it has been read."""
+
     task: str | None
     stream: Stream
     path: Path
     offset: int = 0
 
     def skip_to_last(self, lines: int) -> None:
-        if not self.path.exists():
-            return
         with self.path.open("rb") as file:
-            # The last byte may be the line break that ends the last line.
             size = file.seek(0, os.SEEK_END)
-            self.offset, end = 0 if lines else size, size - 1
+            self.offset = 0 if lines else size
+            # The last byte may be the line break that ends the last line.
+            end = size - 1
             while lines and end > 0:
                 start = file.seek(max(0, end - (1 << 16)))
-                *before, _ = pieces = file.read(end - start).rsplit(b"\n", lines)
-                if len(before) == lines:
-                    self.offset = start + len(pieces[0]) + 1
-                lines, end = lines - len(before), start
+                before, *last_lines = file.read(end - start).rsplit(b"\n", lines)
+                if len(last_lines) == lines:
+                    self.offset = start + len(before) + 1
+                lines -= len(last_lines)
+                end = start
 
-    def pass_on(self, write: Writer, *, label: bool, last: bool) -> None:
-        """With a label before each line, an unfinished one is held back until the `last` call."""
-        try:
-            file = self.path.open("rb")
-        except FileNotFoundError:
-            return
-        with file:
+    def copy_to(self, write: Writer, *, label: bool, final: bool) -> None:
+        """Write what is new. With a `label` before each line, an unfinished line waits for the `final` call."""
+        with self.path.open("rb") as file:
             file.seek(self.offset)
-            while data := file.read(1 << 20):
-                if label and not data.endswith(b"\n") and (b"\n" in data or not (last or len(data) == 1 << 20)):
+            while data := file.read(_MEGABYTE):
+                if label and b"\n" in data:
                     data = data[: data.rfind(b"\n") + 1]
-                if not data:
+                elif label and not final and len(data) < _MEGABYTE:
                     return
                 self.offset = file.seek(self.offset + len(data))
-                start, lines = f"{self.task or 'job'}| ".encode(), data.removesuffix(b"\n").split(b"\n")
-                write(self.stream, b"".join(start + _shown(line) + b"\n" for line in lines) if label else data)
+                write(self.stream, self._with_labels(data) if label else data)
+
+    def _with_labels(self, data: bytes) -> bytes:
+        label = f"{self.task or 'job'}| ".encode()
+        # A progress bar redraws its line after each \r, so only the last part is shown.
+        lines = [line.rstrip(b"\r").rpartition(b"\r")[2] for line in data.removesuffix(b"\n").split(b"\n")]
+        return b"".join(label + line + b"\n" for line in lines)
 
 
-def _shown(line: bytes) -> bytes:
-    """What a progress bar's line would look like in the end."""
-    return line.rstrip(b"\r").rpartition(b"\r")[2]
+class JobLogs:
+    """The logs of a job, or of one of its tasks or roles."""
 
+    def __init__(self, stored_job: StoredJob, task: str | None = None, stream: Stream | None = None) -> None:
+        folder, record = stored_job
+        names = record.task_names
+        tasks: list[str | None] = [name for name in names if task in (None, name, name.rpartition("-")[0])]
+        if task is not None and not tasks:
+            fix = f"use one of: {', '.join(names[:20])}" if names else "leave out the task"
+            raise InputError(f"job {record.job_id} has no task {task}", fix=suggest(task, names, otherwise=fix))
+        if task is None and not record.array:
+            tasks.append(None)
+        self._folder = folder.path
+        self._label = len(tasks) > 1
+        pairs = itertools.product(tasks, [stream] if stream else get_args(Stream))
+        self._tails = [Tail(name, kind, getattr(folder.of_task(name), kind)) for name, kind in pairs]
 
-def make_tails(folder: JobFolder, tasks: Sequence[str | None], streams: Sequence[Stream]) -> list[Tail]:
-    return [Tail(task, stream, getattr(folder.of_task(task), stream)) for task in tasks for stream in streams]
+    def _existing(self) -> list[Tail]:
+        # One listing costs less than trying each file of a large array, and makes NFS show the new files.
+        names = set(os.listdir(self._folder))
+        return [tail for tail in self._tails if tail.path.name in names]
 
+    def skip_to_last(self, lines: int) -> None:
+        for tail in self._existing():
+            tail.skip_to_last(lines)
 
-def pass_on(every: Sequence[Tail], write: Writer, *, last: bool = False) -> None:
-    label = len({tail.task for tail in every}) > 1
-    # One listing is cheaper than trying each file of a large array, and makes NFS show the new ones.
-    present = set(os.listdir(every[0].path.parent)) if every else set()
-    for tail in every:
-        if tail.path.name in present:
-            tail.pass_on(write, label=label, last=last)
+    def copy_to(self, write: Writer, *, final: bool = False) -> None:
+        for tail in self._existing():
+            tail.copy_to(write, label=self._label, final=final)
+
+    def last_lines(self, count: int) -> str:
+        chunks: list[bytes] = []
+        self.skip_to_last(count)
+        self.copy_to(lambda _, data: chunks.append(data), final=True)
+        return b"".join(chunks).decode(errors="replace").strip()
+
+    def unread(self) -> tuple[Log, ...]:
+        """Return what has not been copied or skipped, up to the last megabyte of each log."""
+        logs = []
+        for tail in self._existing():
+            size = min(tail.path.stat().st_size - tail.offset, _MEGABYTE)
+            logs.append(Log(task=tail.task, stream=tail.stream, file=tail.path, text=read_end(tail.path, size)))
+        return tuple(logs)

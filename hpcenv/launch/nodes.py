@@ -1,14 +1,18 @@
-"""The cluster's nodes, as sinfo lists them."""
+"""Read the cluster's nodes. This is the only file that runs sinfo."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from hpcenv.errors import InputError, ProcessError, suggest
+from hpcenv.errors import InputError, suggest
 from hpcenv.launch import slurm
-from hpcenv.launch.slurm import ask
-from hpcenv.spec.resources import Resources, minutes
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.target import NodeKind
+
+# Marks such as * (not responding) and ~ (powered down) follow the state.
+_OUT_OF_SERVICE = re.compile(r"down|drain|drng|fail|maint|future|inval|unk|reboot|.*\*")
+_MIG_PROFILE = re.compile(r"\dg\.\d+gb")
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,55 @@ class Node:
     name: str
     state: str
     kind: NodeKind
+    gres: tuple[str, ...] = ()
+    """All of the node's generic resources, such as gpu:v100:2."""
+    partition_is_up: bool = True
+    partition_is_default: bool = False
 
     @property
     def in_service(self) -> bool:
         return not _OUT_OF_SERVICE.match(self.state)
+
+
+def list_nodes() -> list[Node]:
+    """List the nodes, in the site's order of partitions. Raises ProcessError if sinfo gives no answer."""
+    return parse_nodes(slurm.rows_of("sinfo", "--noheader", "--Node", "--sort=#P,N", "--format=%N|%P|%a|%T|%l|%f|%G"))
+
+
+def parse_nodes(rows: list[list[str]]) -> list[Node]:
+    # A large cluster has thousands of nodes, but few kinds.
+    kinds: dict[tuple[str, ...], list[NodeKind]] = {}
+    nodes = []
+    for name, partition, availability, state, time_limit, features, gres_text in rows:
+        # The socket lists in parentheses hold commas too, and "(null)" means none.
+        gres = tuple(re.findall(r"[^,]+", re.sub(r"\([^)]*\)", "", gres_text)))
+        key = (partition, time_limit, features, gres_text)
+        if key not in kinds:
+            kinds[key] = _kinds(partition.rstrip("*"), time_limit, features, gres)
+        is_up = availability == "up"
+        shown_state = state if is_up else f"down ({availability} partition)"
+        nodes += [Node(name, shown_state, kind, gres, is_up, partition.endswith("*")) for kind in kinds[key]]
+    return nodes
+
+
+def gpu_counts(gres: Sequence[str]) -> Counter[str]:
+    """Count a node's GPUs by type. GPUs with no type are counted as `any`."""
+    counts = Counter[str]()
+    for entry in gres:
+        match = re.fullmatch(r"gpu(?::no_consume)?(?::([^:]*).*?)?:([1-9][0-9]*)", entry)
+        if match:
+            counts[match[1] or "any"] += int(match[2])
+    return counts
+
+
+def _kinds(partition: str, time_limit: str, features: str, gres: Sequence[str]) -> list[NodeKind]:
+    names = tuple(feature for feature in features.split(",") if feature not in ("", "(null)"))
+    without_gpu = NodeKind(partition=partition, features=names, max_time=time_limit)
+    kinds = []
+    for model, count in gpu_counts(gres).items():
+        is_mig = bool(_MIG_PROFILE.search(model))
+        kinds.append(without_gpu.model_copy(update={"gpu": model, "gpus_per_node": count, "mig": is_mig}))
+    return kinds or [without_gpu]
 
 
 def matches_request(kind: NodeKind, resources: Resources) -> bool:
@@ -32,105 +81,40 @@ def matches_request(kind: NodeKind, resources: Resources) -> bool:
         return False
     if resources.partition and kind.partition not in resources.partition.split(","):
         return False
-    # Of Slurm's constraint language, only `&` and `|` are weighed; any other form rules nothing out.
+    # Only & and | of Slurm's constraint language are checked. Any other form matches every node.
     if not resources.constraint or re.search(r"[\[(*]", resources.constraint):
         return True
     return any(set(re.split("[&,]", choice)) <= set(kind.features) for choice in resources.constraint.split("|"))
 
 
 def require_match(kinds: Sequence[NodeKind], resources: Resources) -> None:
+    """Raise an error that says what the cluster has, unless some kind of node matches the request."""
     partitions = list(dict.fromkeys(kind.partition for kind in kinds))
     for name in (resources.partition or "").split(","):
         if name and name not in partitions:
             fix = suggest(name, partitions, otherwise=f"use one of: {', '.join(partitions)}")
             raise InputError(f"there is no partition {name!r}", fix=fix)
     if not any(matches_request(kind, resources) for kind in kinds):
-        offers = dict.fromkeys(
-            f"gpu:{k.gpu}:{k.gpus_per_node or 1} in {k.partition}".replace(":any", "") for k in kinds if k.gpu
-        )
-        fix = f"ask for one of: {', '.join(offers)}" if offers else "this cluster lists no GPUs"
-        raise InputError(f"no node has what {resources} asks for", fix=f"{fix}; `hpcenv site show` has their features")
+        fix = f"{suggest_gpus(kinds)}; `hpcenv site show` lists their features"
+        raise InputError(f"no node has what {resources} asks for", fix=fix)
+
+
+def suggest_gpus(kinds: Sequence[NodeKind]) -> str:
+    offers = [f"gpu:{kind.gpu}:{kind.gpus_per_node or 1} in {kind.partition}" for kind in kinds if kind.gpu]
+    listed = ", ".join(dict.fromkeys(offers)).replace(":any:", ":")
+    return f"ask for one of: {listed}" if offers else "this cluster lists no GPUs"
 
 
 def matching_nodes(resources: Resources) -> list[Node]:
-    """The nodes that a request could land on, by its partition, GPUs, constraint, --nodelist and --exclude."""
+    """List the nodes that a request could run on, by its partition, GPUs, constraint, --nodelist and --exclude."""
     if not slurm.is_installed():
         raise InputError("this needs Slurm, and there is none here", fix="run it on the cluster's login node")
-    every, options = list_nodes(), resources.options()
-    require_match([node.kind for node in every], resources)
-    only, without = (slurm.expand_hosts(options.get(key) or "") for key in ("nodelist", "exclude"))
-    named = [node for node in every if node.name not in without and (not only or node.name in only)]
-    if not (chosen := [node for node in named if matches_request(node.kind, resources)]):
+    nodes = sorted(list_nodes(), key=lambda node: node.name)
+    require_match([node.kind for node in nodes], resources)
+    excluded = slurm.expand_hosts(resources.options().get("exclude"))
+    nodes = [node for node in nodes if node.name not in excluded and matches_request(node.kind, resources)]
+    if wanted := slurm.expand_hosts(resources.options().get("nodelist")):
+        nodes = [node for node in nodes if node.name in wanted]
+    if not nodes:
         raise InputError(f"no node is left by {resources}", fix="check the names against `sinfo -N`")
-    return chosen
-
-
-# Marks such as * (not responding) and ~ (powered down) follow the state.
-_OUT_OF_SERVICE = re.compile(r"down|drain|drng|fail|maint|future|inval|unk|reboot|.*\*")
-_MIG_PROFILE = re.compile(r"\dg\.\d+gb")
-
-
-def list_nodes() -> list[Node]:
-    """Raises ProcessError if sinfo is closed to users or the controller does not answer."""
-    return parse_nodes(slurm.ask("sinfo", "--noheader", "--Node", "--format=%N|%R|%a|%T|%l|%f|%G"))
-
-
-def parse_nodes(rows: list[list[str]]) -> list[Node]:
-    kinds: dict[tuple[str, ...], list[NodeKind]] = {}
-    nodes = []
-    for name, partition, available, state, *rest in rows:
-        key = (partition, *rest)
-        if key not in kinds:
-            kinds[key] = _kinds(*key)
-        nodes += [
-            Node(name, state if available == "up" else f"down ({available} partition)", one) for one in kinds[key]
-        ]
     return nodes
-
-
-def _kinds(partition: str, limit: str, features: str, gres: str) -> list[NodeKind]:
-    named = tuple(feature for feature in features.split(",") if feature not in ("", "(null)"))
-    plain = NodeKind(partition=partition, features=named, max_time=limit)
-    counts: dict[str, int] = {}
-    for name, *middle, count in (entry.split(":") for entry in split_gres(gres) if ":" in entry):
-        if name == "gpu" and count.isdigit() and int(count):
-            model = next((word for word in middle if word != "no_consume"), "any")
-            counts[model] = counts.get(model, 0) + int(count)
-    return [
-        plain.model_copy(update={"gpu": model, "gpus_per_node": count, "mig": bool(_MIG_PROFILE.search(model))})
-        for model, count in counts.items()
-    ] or [plain]
-
-
-@dataclass(frozen=True)
-class NodeGroup:
-    """The nodes of one partition that are alike."""
-
-    partition: str
-    up: bool
-    max_minutes: float
-    gres: tuple[str, ...]
-
-
-def node_groups() -> list[NodeGroup]:
-    """Empty if sinfo is closed to users."""
-    try:
-        rows = ask("sinfo", "--noheader", "--format=%R|%a|%l|%G")
-    except ProcessError:
-        return []
-    return [NodeGroup(name, state == "up", minutes(limit), split_gres(gres)) for name, state, limit, gres in rows]
-
-
-def partition_sizes() -> tuple[dict[str, int], str]:
-    """How many nodes each partition has, and which is the default. Empty if sinfo is closed to users."""
-    try:
-        rows = ask("sinfo", "--noheader", "--format=%P|%D")
-    except ProcessError:
-        return {}, ""
-    default = next((name[:-1] for name, _ in rows if name.endswith("*")), "")
-    return {name.rstrip("*"): int(count) for name, count in rows if count.isdigit()}, default
-
-
-def split_gres(text: str) -> tuple[str, ...]:
-    # The socket lists in parentheses hold commas too, and "(null)" means none.
-    return tuple(entry for entry in re.sub(r"\([^)]*\)", "", text).split(",") if entry)

@@ -1,4 +1,4 @@
-"""Judge the state of a job, and how it ended."""
+"""Decide how a job ended. `judge` is the only place that does; the rest of this file collects its evidence."""
 
 import contextlib
 import os
@@ -10,184 +10,244 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpcenv.errors import InputError, ProcessError
+from hpcenv.files import read_end
 from hpcenv.launch import slurm
 from hpcenv.launch.context import JobContext
-from hpcenv.launch.slurm import SlurmState
+from hpcenv.launch.slurm import Queue, SlurmState
 from hpcenv.progress import Progress
 from hpcenv.spec.job import JobFolder, JobRecord, JobState
 from hpcenv.spec.results import JobStatus
 from hpcenv.store import owner
 from hpcenv.store.jobs import Jobs
 
-Entry = tuple[JobFolder, JobRecord]
+StoredJob = tuple[JobFolder, JobRecord]
+
+# NFS may show a file that another host wrote up to a minute late.
+NFS_DELAY = 65.0
+# slurmstepd writes these lines to the job's standard error. The local runner writes the first one too.
+_KILL_MESSAGE = r"\*\*\* JOB (?:{}) ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?"
+_MEMORY_MESSAGE = r"slurmstepd(?=.*\b(?:{})\b).*(oom.kill|[Ee]xceeded .*memory limit)"
+_KILL_CAUSES = {
+    "TIME LIMIT": JobState.TIMEOUT,
+    "PREEMPTION": JobState.PREEMPTED,
+    "NODE FAILURE": JobState.NODE_FAIL,
+    "JOB REQUEUE": JobState.REQUEUED,
+}
+# An array has the first of these states that any of its tasks has.
+_ARRAY_PRECEDENCE = (
+    JobState.RUNNING, JobState.PENDING, JobState.OUT_OF_MEMORY, JobState.TIMEOUT, JobState.NODE_FAIL,
+    JobState.FAILED, JobState.CANCELLED,
+)  # fmt: skip
 
 
-def find_job(job_id: str, workspace: JobContext) -> Entry:
-    found = workspace.jobs.find(str(job_id).strip())
-    if found is None:
-        raise InputError(f"hpcenv did not submit a job {job_id}", fix="`hpcenv jobs` lists those that it did")
-    return found
+@dataclass(frozen=True)
+class Evidence:
+    """What is known about one job, or one task of an array."""
 
-
-def status_of(entry: Entry, workspace: JobContext) -> JobStatus:
-    return statuses([entry], workspace.jobs, workspace.progress)[0]
-
-
-# slurmstepd writes these in the job's standard error, as hpcenv's own local runner does.
-_KILLED = r"\*\*\* JOB (?:{}) ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?"
-_MEMORY = r"slurmstepd(?=.*\b(?:{})\b).*(oom.kill|[Ee]xceeded .*memory limit)"
-_CAUSES = {"TIME LIMIT": "TIMEOUT", "PREEMPTION": "PREEMPTED", "NODE FAILURE": "NODE_FAIL", "JOB REQUEUE": "REQUEUED"}
+    slurm_state: SlurmState | None = None
+    is_gone: bool = False
+    """Slurm answered that it does not have the job, or the job's local runner has exited."""
+    exit_status: int | None = None
+    """This and the next two fields are written by the job's script."""
+    verdict: str = ""
+    node: str | None = None
+    log: str = ""
+    log_id: str = "[0-9]+"
+    """A pattern for this job's id in the log, because a job may print the log of another job."""
 
 
 @dataclass(frozen=True)
 class Ending:
-    state: str
-    """UNKNOWN if the files do not show one."""
-    exit_code: int | None
-    node: str | None
+    """How a job ended or, if the state is not final, where it is now."""
 
-
-def end_of(path: Path, most: int = 1 << 16) -> str:
-    with contextlib.suppress(OSError), path.open("rb") as stream:
-        stream.seek(max(0, os.fstat(stream.fileno()).st_size - most))
-        return stream.read().decode(errors="replace")
-    return ""
-
-
-def read_ending(folder: JobFolder) -> Ending:
-    written, verdict = end_of(folder.exit_status).strip(), end_of(folder.verdict).strip()
-    status = int(written) if written.isdigit() else None
-    node, job_id = (*end_of(folder.node).split(), None, None)[:2]
-    # A job may print another's log, and what came before a restart is about an earlier run.
-    own = f"{re.escape(job_id or '') or '[0-9]+'}|{re.escape(folder.path.name)}"
-    log = end_of(folder.stderr).rpartition("hpcenv: restart ")[2]
-    killed = re.search(_KILLED.format(own), log)
-    if re.search(_MEMORY.format(own), log) and (status != 0 or killed):
-        return Ending("OUT_OF_MEMORY", status, node)
-    if killed:
-        return Ending(_CAUSES.get(killed[1], "CANCELLED"), status, node)
-    return Ending(verdict or {None: "UNKNOWN", 0: "COMPLETED"}.get(status, "FAILED"), status, node)
-
-
-# Of an array's states, the first that any task has is the whole job's.
-_PRECEDENCE = ("RUNNING", "PENDING", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "FAILED", "CANCELLED")
-# NFS may show a file that another host wrote up to a minute late.
-_FILE_PATIENCE = 90
-# A command line has room for this many ids.
-_MOST_IDS = 10_000
-
-
-@dataclass(frozen=True)
-class _Task:
-    state: str
-    ended: bool
+    state: JobState
     exit_code: int | None = None
     node: str | None = None
-    reason: str = ""
-    certain: bool = True
+    provisional: bool = False
+    """A file that has not arrived yet could change this."""
+    queued: SlurmState | None = None
+    """What Slurm says about a job that has not ended."""
 
 
-def statuses(entries: Sequence[Entry], jobs: Jobs, progress: Progress) -> list[JobStatus]:
-    """How a job ended is saved in its record, and never asked again."""
-    open_ones = [record for _, record in entries if record.state is None and record.on_slurm]
-    queue: dict[str, SlurmState] | None = None
-    if open_ones and slurm.is_installed():
-        try:
-            queue = slurm.own_queue()
-        except ProcessError as error:
-            progress.warn(f"Slurm does not answer, so jobs that had not ended are unknown: {error.message}")
-    tasks = {folder.path: _tasks(folder, record, queue) for folder, record in entries if record.state is None}
-    doubtful = [
-        str(record.job_id)
-        for folder, record in entries
-        if record.on_slurm and any(task.ended and not task.certain for task in tasks.get(folder.path, ()))
-    ][:_MOST_IDS]
-    if doubtful and queue is not None and (accounted := slurm.accounted_states(doubtful)):
-        # Accounting lags, and may still call pending what has left the queue.
-        known, wanted = {key: one for key, one in accounted.items() if one.ended} | queue, set(doubtful)
-        tasks |= {one.path: _tasks(one, record, known) for one, record in entries if record.job_id in wanted}
-    return [_status(folder, record, tasks.get(folder.path), jobs) for folder, record in entries]
+def judge(evidence: Evidence) -> Ending:
+    """Decide the state of a job. This function reads nothing but its argument."""
+    reported = evidence.slurm_state
+    if reported and not reported.state.is_final:
+        return Ending(reported.state, node=reported.node, queued=reported)
+    logged = _state_from_files(evidence)
+    if reported is None:
+        if logged.is_final:
+            return Ending(logged, evidence.exit_status, evidence.node)
+        if not evidence.is_gone:
+            return Ending(JobState.UNKNOWN, node=evidence.node)
+        # A script that started and wrote no status was lost with its node. Any other was taken out of the queue.
+        was_lost = evidence.node and logged == JobState.UNKNOWN
+        return Ending(JobState.NODE_FAIL if was_lost else JobState.CANCELLED, node=evidence.node, provisional=True)
+
+    # Without cgroups, Slurm calls a memory kill FAILED. It also cannot know that a requeued job is unfinished.
+    script_exited = reported.state in (JobState.COMPLETED, JobState.FAILED)
+    state = reported.state
+    if logged == JobState.OUT_OF_MEMORY or (logged == JobState.TIMEOUT and script_exited):
+        state = logged
+    exit_code = reported.exit_code if evidence.exit_status is None else evidence.exit_status
+    if reported.state == JobState.COMPLETED:
+        exit_code = 0
+    # With any other reason, such as JobLaunchFailure, the script had no chance to write its status.
+    file_is_late = script_exited and logged == JobState.UNKNOWN and reported.reason in ("", "NonZeroExitCode")
+    return Ending(state, exit_code, evidence.node or reported.node, provisional=file_is_late)
 
 
-def _tasks(folder: JobFolder, record: JobRecord, queue: dict[str, SlurmState] | None) -> list[_Task]:
+def _state_from_files(evidence: Evidence) -> JobState:
+    # What comes before a restart is about an earlier run.
+    log = evidence.log.rpartition("hpcenv: restart ")[2]
+    killed = re.search(_KILL_MESSAGE.format(evidence.log_id), log)
+    if re.search(_MEMORY_MESSAGE.format(evidence.log_id), log) and (killed or evidence.exit_status != 0):
+        return JobState.OUT_OF_MEMORY
+    if killed:
+        return _KILL_CAUSES.get(killed[1], JobState.CANCELLED)
+    if evidence.verdict:
+        return JobState(evidence.verdict)
+    if evidence.exit_status is None:
+        return JobState.UNKNOWN
+    return JobState.COMPLETED if evidence.exit_status == 0 else JobState.FAILED
+
+
+def read_ending(folder: JobFolder, slurm_state: SlurmState | None = None, *, is_gone: bool = False) -> Ending:
+    """Judge a job, or one task of an array, from the files in its folder and from what Slurm says."""
+    if slurm_state and not slurm_state.state.is_final:
+        return judge(Evidence(slurm_state))
+    exit_status = _read(folder.exit_status)
+    node, _, job_id = _read(folder.node).partition(" ")
+    evidence = Evidence(
+        slurm_state=slurm_state,
+        is_gone=is_gone,
+        exit_status=int(exit_status) if exit_status.isdigit() else None,
+        verdict=_read(folder.verdict),
+        node=node or None,
+        log=_read(folder.stderr),
+        log_id=f"{re.escape(job_id) or '[0-9]+'}|{re.escape(folder.path.name)}",
+    )
+    return judge(evidence)
+
+
+def _read(path: Path) -> str:
+    try:
+        return read_end(path, 1 << 16).strip()
+    except OSError:
+        return ""
+
+
+def read_tasks(folder: JobFolder, record: JobRecord, queue: Queue | None) -> list[Ending]:
+    """Judge each task of an array, or the one task of any other job. `queue` is None if Slurm gave no answer."""
+    if record.state:
+        return [Ending(record.state, record.exit_code, record.node)]
     with contextlib.suppress(OSError):
-        # Listing the folder makes NFS drop its memory that a file was not there.
+        # Listing the folder makes NFS forget that a file was missing.
         os.listdir(folder.path)
-    indices: Sequence[int | None] = record.array.indices if record.array else [None]
-    keys = {index: f"{record.job_id}{'' if index is None else f'_{index}'}" for index in indices}
-    queue = None if slurm.is_elsewhere(record) else queue
+    task_folders = [folder.of_task(index) for index in record.array.indices] if record.array else [folder]
     if not record.on_slurm:
-        alive = owner.may_be_alive(record.owner)
-        return [_local(folder.of_task(index), alive=alive) for index in keys]
-    return [
-        _on_slurm(folder.of_task(index), queue.get(key) if queue else None, asked=queue is not None)
-        for index, key in keys.items()
-    ]
+        is_running = owner.may_be_alive(record.owner)
+        return [_read_local_task(task_folder, is_running=is_running) for task_folder in task_folders]
+    if queue is None or slurm.is_elsewhere(record):
+        return [read_ending(task_folder) for task_folder in task_folders]
+    tasks = []
+    for task_folder in task_folders:
+        task_id = f"{record.job_id}_{task_folder.task}" if record.array else str(record.job_id)
+        tasks.append(read_ending(task_folder, queue.get(task_id), is_gone=True))
+    return tasks
 
 
-def _local(folder: JobFolder, *, alive: bool) -> _Task:
-    own = read_ending(folder)
-    if own.state != "UNKNOWN":
-        return _Task(own.state, True, own.exit_code, own.node)
-    if alive:
-        return _Task("RUNNING" if own.node else "PENDING", False, node=own.node)
-    return _Task("NODE_FAIL" if own.node else "CANCELLED", True, node=own.node)
+def _read_local_task(folder: JobFolder, *, is_running: bool) -> Ending:
+    ending = read_ending(folder, is_gone=not is_running)
+    if ending.state == JobState.UNKNOWN:
+        return Ending(JobState.RUNNING if ending.node else JobState.PENDING, node=ending.node)
+    # The runner is on this machine, so its files are never late.
+    return Ending(ending.state, ending.exit_code, ending.node)
 
 
-def _on_slurm(folder: JobFolder, known: SlurmState | None, *, asked: bool) -> _Task:
-    if known and not known.ended:
-        return _Task(known.state, False, node=known.node or None, reason=known.reason)
-    own = read_ending(folder)
-    node = own.node or (known.node or None if known else None)
-    if known:
-        # With no cgroups, Slurm calls a job that ran out of memory failed. Nor does it know of unfinished work.
-        finer = own.state == "OUT_OF_MEMORY" or (own.state, known.state) in (
-            ("TIMEOUT", "COMPLETED"),
-            ("TIMEOUT", "FAILED"),
-        )
-        code = 0 if known.state == "COMPLETED" else own.exit_code
-        late = known.state == "FAILED" and code is None and own.state == "UNKNOWN"
-        return _Task(own.state if finer else known.state, True, code, node, certain=not late)
-    if own.state not in ("UNKNOWN", "REQUEUED"):
-        return _Task(own.state, True, own.exit_code, node)
-    if not asked:
-        return _Task("UNKNOWN", False, node=node)
-    # A script that began and left no last word went down with its node. One that never began was taken from the queue.
-    return _Task("NODE_FAIL" if own.node and own.state == "UNKNOWN" else "CANCELLED", True, node=node, certain=False)
+def read_jobs(stored_jobs: Sequence[StoredJob], queue: Queue | None) -> list[list[Ending]]:
+    """Judge the tasks of each job. Accounting is asked once, and only about the jobs that are still in doubt."""
+    results = [read_tasks(folder, record, queue) for folder, record in stored_jobs]
+    in_doubt = [index for index, tasks in enumerate(results) if any(task.provisional for task in tasks)]
+    if queue is None or not in_doubt:
+        return results
+    accounted = slurm.accounted_states([str(stored_jobs[index][1].job_id) for index in in_doubt])
+    # Accounting lags, so it may still call a job pending after the job has left the queue.
+    ended = {job_id: known for job_id, known in accounted.items() if known.state.is_final} | queue
+    for index in in_doubt:
+        results[index] = read_tasks(*stored_jobs[index], ended)
+    return results
 
 
-def _status(folder: JobFolder, record: JobRecord, tasks: list[_Task] | None, jobs: Jobs) -> JobStatus:
-    if tasks is None:
-        first, counts = _Task(str(record.state), True, record.exit_code, record.node), record.task_states
-    else:
-        order = {state: place for place, state in enumerate(_PRECEDENCE)} | {"COMPLETED": 99}
-        first = min(tasks, key=lambda task: (task.ended, order.get(task.state, 50)))
-        counts = dict(Counter(task.state for task in tasks)) if record.array else {}
-        if first.ended and (all(task.certain for task in tasks) or _is_quiet(folder)):
-            ended = {
-                "state": JobState(first.state),
-                "exit_code": first.exit_code,
-                "node": first.node,
-                "task_states": counts,
-            }
-            with contextlib.suppress(OSError):
-                jobs.save(folder, record.model_copy(update=ended), durable=False)
+def leading_task(tasks: Sequence[Ending]) -> Ending:
+    """Choose the task whose state stands for the whole job: one that has not ended, or else one that failed."""
+
+    def rank(task: Ending) -> tuple[bool, bool, int]:
+        order = (*_ARRAY_PRECEDENCE, task.state)
+        return task.state.is_final, task.state == JobState.COMPLETED, order.index(task.state)
+
+    return min(tasks, key=rank)
+
+
+def save_if_ended(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], jobs: Jobs) -> None:
+    """Save how a job ended in its record, so that Slurm is never asked about it again."""
+    leader = leading_task(tasks)
+    if record.state or not leader.state.is_final:
+        return
+    in_doubt = any(task.provisional and task.state != JobState.COMPLETED for task in tasks)
+    with contextlib.suppress(OSError):
+        # A guess is saved only when no file can still be on its way, from NFS or from a job on another cluster.
+        if in_doubt and time.time() - max(entry.stat().st_mtime for entry in os.scandir(folder.path)) < 90:
+            return
+        fields = {"state": leader.state, "exit_code": leader.exit_code, "node": leader.node}
+        jobs.save(folder, record.model_copy(update=fields | {"task_states": _count(record, tasks)}), durable=False)
+
+
+def _count(record: JobRecord, tasks: Sequence[Ending]) -> dict[str, int]:
+    if record.state or not record.array:
+        return record.task_states
+    return dict(Counter(str(task.state) for task in tasks))
+
+
+def job_status(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending]) -> JobStatus:
+    """Sum up a job's record and its tasks for the user."""
+    leader = leading_task(tasks)
     return JobStatus(
         job_id=record.job_id,
         name=record.name,
         kind=record.kind,
-        state=first.state,
-        ended=first.ended,
-        exit_code=first.exit_code,
-        reason=first.reason,
-        node=first.node,
+        state=leader.state,
+        ended=record.state is not None or leader.state.is_final,
+        exit_code=leader.exit_code,
+        reason=leader.queued.reason if leader.queued else "",
+        node=leader.node,
         submitted=record.submitted,
         environments=tuple(build.rpartition("-")[0] for build in record.builds),
         folder=folder.path,
-        tasks=counts,
+        tasks=_count(record, tasks),
     )
 
 
-def _is_quiet(folder: JobFolder) -> bool:
-    """A guess is kept only once no file can still be on its way, and no other cluster can still be running the job."""
-    return time.time() - max(entry.stat().st_mtime for entry in os.scandir(folder.path)) > _FILE_PATIENCE
+def statuses(stored_jobs: Sequence[StoredJob], jobs: Jobs, progress: Progress) -> list[JobStatus]:
+    """Get the status of each job, with one call to squeue."""
+    try:
+        queue = slurm.queue_for([record for _, record in stored_jobs])
+    except ProcessError as error:
+        progress.warn(f"Slurm does not answer, so the state of unfinished jobs is unknown: {error.message}")
+        queue = None
+    results = []
+    for (folder, record), tasks in zip(stored_jobs, read_jobs(stored_jobs, queue), strict=True):
+        save_if_ended(folder, record, tasks, jobs)
+        results.append(job_status(folder, record, tasks))
+    return results
+
+
+def status_of(stored_job: StoredJob, context: JobContext) -> JobStatus:
+    return statuses([stored_job], context.jobs, context.progress)[0]
+
+
+def find_job(job_id: str, context: JobContext) -> StoredJob:
+    stored_job = context.jobs.find(str(job_id).strip())
+    if stored_job is None:
+        raise InputError(f"hpcenv did not submit a job {job_id}", fix="`hpcenv jobs` lists the jobs that it submitted")
+    return stored_job

@@ -123,6 +123,15 @@ class JobFolder(Model):
         return self._file("stderr.log")
 
     @property
+    def session(self) -> Path:
+        return self.path / "session.sh"
+
+    @property
+    def parent_process(self) -> Path:
+        """While this file names a process, a job on this machine ends if that process dies."""
+        return self.path / "parent"
+
+    @property
     def secrets(self) -> Path:
         return self.path / "secrets.sh"
 

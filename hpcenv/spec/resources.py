@@ -167,8 +167,20 @@ class Resources(Model):
             options[style] = amount
         return self.from_options(options | ({"gres": ",".join(gres)} if gres else {}))
 
+    @property
+    def gpu_count(self) -> int:
+        request = self.gpu_request()
+        return request.count if request else 0
+
+    @property
+    def min_nodes(self) -> int:
+        return int((self.nodes or "1").partition("-")[0])
+
     def __str__(self) -> str:
-        return " ".join(f"--{key}" if value is None else f"--{key}={value}" for key, value in self._pairs())
+        return " ".join(self.arguments())
+
+    def arguments(self) -> list[str]:
+        return [f"--{key}" if value is None else f"--{key}={value}" for key, value in self._pairs()]
 
 
 def minutes(time: str) -> float:

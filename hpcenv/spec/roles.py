@@ -53,6 +53,8 @@ class Role(Model):
     ports: dict[str, Ports] = {}
     variables: dict[str, str] = {}
     openpai: bool = False
+    component: int = 0
+    """Its component of a heterogeneous job."""
     step: tuple[str, ...] = ()
     """srun's options for one task."""
 

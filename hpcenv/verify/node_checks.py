@@ -49,7 +49,7 @@ def allocation(survey: NodeFacts, *, gpu: bool) -> Check:
 
 def cut_short(outcome: Outcome, stderr: str) -> Check:
     """Why a job left checks undone."""
-    state = "OUT_OF_MEMORY" if "memory limit" in stderr or "oom-kill" in stderr.replace("_", "-") else outcome.state
+    state = outcome.state
     what, fix = _ENDINGS.get(
         state, (f"ended as {state}", "check that HPCENV_HOME is on a file system that compute nodes can write to")
     )

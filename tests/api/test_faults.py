@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
 from collections import Counter
 from pathlib import Path
 
@@ -11,9 +10,6 @@ import pytest
 
 import hpcenv
 from hpcenv.launch import wait
-from hpcenv.launch.slurm import SlurmState
-from hpcenv.launch.wait import outcome_of
-from hpcenv.spec.job import JobFolder
 from hpcenv.store.builds import Claim
 from hpcenv.workspace import Workspace
 from tests.serving import QuietHandler, serving
@@ -92,17 +88,10 @@ def test_a_mirror_that_keeps_failing_leaves_the_old_build(cli, write, tmp_path, 
     assert cli("add", "tool", "filler1").status == 0
 
 
-def test_a_status_that_appears_late_is_waited_for(tmp_path):
-    folder = JobFolder(path=tmp_path)
-    (late := threading.Timer(0.3, folder.exit_status.write_text, ["7\n"])).start()
-    assert outcome_of("1", folder, SlurmState("FAILED", "NonZeroExitCode")).exit_code == 7
-    late.join()
-
-
 def test_a_wait_ends_if_slurm_never_answers(cli, home, write, monkeypatch):
     write(home / "jobs/1-batch-a/job.json", '{"builds": [], "owner": "", "job_id": "5"}')
     write(home / "jobs/2-batch-b/job.json", "{")
-    monkeypatch.setattr(wait, "_CONTROLLER_PATIENCE", 0.1)
+    monkeypatch.setattr(wait, "_CONTROLLER_TIMEOUT", 0.1)
     assert "Slurm has not answered about job 5" in cli("logs", "-f", "5").err
     listing = cli("jobs", "--json").json
     assert [job["state"] for job in listing["jobs"]] == ["UNKNOWN"]

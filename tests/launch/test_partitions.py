@@ -1,17 +1,19 @@
 import pytest
 
 from hpcenv import Progress, Resources
-from hpcenv.launch.nodes import NodeGroup, split_gres
+from hpcenv.launch.nodes import parse_nodes
 from hpcenv.launch.partitions import route, suitable_partitions
 from hpcenv.launch.sbatch import RejectedError
 
-GROUPS = [
-    NodeGroup("short", True, 15, ("gpu:v100:4",)),
-    NodeGroup("closed", False, 999, ("gpu:v100:4",)),
-    NodeGroup("volta", True, 999, split_gres("gpu:v100:2(S:0,1),lscratch:100")),
-    NodeGroup("ampere", True, 999, ("gpu:a100:8",)),
-    NodeGroup("cpu", True, 999, split_gres("(null)")),
-]
+NODES = parse_nodes(
+    [
+        ["v1", "short*", "up", "idle", "15:00", "(null)", "gpu:v100:4"],
+        ["v1", "closed", "down", "idle", "16:39:00", "(null)", "gpu:v100:4"],
+        ["v2", "volta", "up", "idle", "16:39:00", "(null)", "gpu:v100:2(S:0,1),lscratch:100"],
+        ["a1", "ampere", "up", "idle", "16:39:00", "(null)", "gpu:a100:8"],
+        ["c1", "cpu", "up", "idle", "16:39:00", "(null)", "(null)"],
+    ]
+)
 
 
 @pytest.mark.parametrize(
@@ -25,7 +27,7 @@ GROUPS = [
     ],
 )
 def test_partitions_that_have_what_was_asked_for(flags, partitions):
-    assert suitable_partitions(GROUPS, Resources(**flags)) == partitions
+    assert suitable_partitions(NODES, Resources(**flags)) == partitions
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ def test_partitions_that_have_what_was_asked_for(flags, partitions):
     [(None, None, [None]), (None, "ampere", [None, "short", "volta", "ampere"]), ("cpu", "volta", ["cpu"])],
 )
 def test_the_site_routes_first_and_a_named_partition_is_never_changed(monkeypatch, asked, accepted, tries):
-    monkeypatch.setattr("hpcenv.launch.partitions.node_groups", lambda: GROUPS)
+    monkeypatch.setattr("hpcenv.launch.partitions.list_nodes", lambda: NODES)
     tried = []
 
     def attempt(resources):
@@ -47,3 +49,20 @@ def test_the_site_routes_first_and_a_named_partition_is_never_changed(monkeypatc
     else:
         route(Resources(gres="gpu:1"), attempt, Progress())
     assert tried == tries
+
+
+@pytest.mark.parametrize(
+    ("gres", "counts"),
+    [
+        ("gpu:4(S:0-1)", {"any": 4}),
+        ("gpu:no_consume:1", {"any": 1}),
+        ("gpu:k80:no_consume:2", {"k80": 2}),
+        ("gpu:no_consume:k80:2", {"k80": 2}),
+        ("gpu:a100:1,gpu:a100:2,gpu:t4:1,gpu-vram:32", {"a100": 3, "t4": 1}),
+        ("gpu:0", {None: 0}),
+    ],
+)
+def test_gpus_are_counted_by_type(gres, counts):
+    nodes = parse_nodes([["n1", "main*", "up", "idle", "infinite", "(null)", gres]])
+    assert {node.kind.gpu: node.kind.gpus_per_node for node in nodes} == counts
+    assert {node.kind.partition for node in nodes} == {"main"}

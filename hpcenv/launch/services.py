@@ -1,0 +1,94 @@
+"""Run Jupyter or TensorBoard as a job, and find out how to reach it."""
+
+import contextlib
+import getpass
+import http.client
+import os
+import secrets
+import shutil
+import socket
+from pathlib import Path
+
+from hpcenv import folders
+from hpcenv.errors import InputError
+from hpcenv.launch.context import JobContext
+from hpcenv.launch.job import cancel_job
+from hpcenv.launch.status import find_job
+from hpcenv.launch.submit import submit_job
+from hpcenv.launch.wait import wait_until_ready
+from hpcenv.spec.build import Build
+from hpcenv.spec.job import Job, JobFolder, JobState
+from hpcenv.spec.results import Service, Submitted
+from hpcenv.spec.roles import Role
+
+_PACKAGES = {"jupyter": ("jupyterlab", "notebook"), "tensorboard": ("tensorboard",)}
+
+
+def start_service(
+    service: str, build: Build, logdir: str | Path | None, job: Job, context: JobContext, *, here: bool, dry_run: bool
+) -> Submitted:
+    """Submit `job` with the service as its one role, and wait until it answers. If that fails, cancel the job."""
+    if service not in _PACKAGES:
+        raise InputError(f"there is no service {service}", fix=f"use one of: {', '.join(_PACKAGES)}")
+    if logdir and service != "tensorboard":
+        raise InputError("--logdir works only with tensorboard", fix="leave out --logdir")
+    if build.packages and not any(package.name in _PACKAGES[service] for package in build.packages):
+        name, missing = build.name, _PACKAGES[service][0]
+        how = f"hpcenv build-container RECIPE --base {name}" if build.image else f"hpcenv add {name} {missing}"
+        raise InputError(f"{name} has no {missing}", fix=f"add it with `{how}`")
+    logs = (os.path.abspath(os.path.expanduser(logdir or ".")),) if service == "tensorboard" else ()
+    if logs and not dry_run and not os.path.isdir(logs[0]):
+        raise InputError(f"there is no folder {logs[0]}", fix="give --logdir the folder that the training writes to")
+    command = ("bash", "-c", 'exec "$0" "$HPCENV_JOB_DIR/serve.py" "$@"', build.python or "python3", service, *logs)
+    cpus, gpus = job.resources.cpus_per_task, job.resources.gpu_count
+    # The one task takes the whole job.
+    step = ("--overlap", f"--cpus-per-task={cpus}") if cpus else ("--overlap",)
+    role = Role(name=service, command=command, build=build, kind="other", cpus=cpus or 1, gpus=gpus, step=step)
+    job = job.model_copy(update={"roles": (role,), "binds": (*job.binds, *logs)})
+    submitted = submit_job(job, "serve", context, here=here, dry_run=dry_run, prepare=_prepare)
+    if submitted.job_id is None:
+        return submitted
+    try:
+        details = wait_for_service(submitted.job_id, context)
+    except BaseException:
+        cancel_job(find_job(submitted.job_id, context), context)
+        raise
+    return submitted.model_copy(update={"service": details, "state": JobState.RUNNING.value, "node": details.node})
+
+
+def _prepare(folder: JobFolder) -> None:
+    # A copy, so that a queued job survives an upgrade of hpcenv.
+    shutil.copyfile(folders.NODE_PROGRAMS / "serve.py", folder.path / "serve.py")
+    (folder.path / "secret").touch(mode=0o600)
+    (folder.path / "secret").write_text(secrets.token_hex(24))
+
+
+def wait_for_service(job_id: str, context: JobContext) -> Service:
+    folder, record = find_job(job_id, context)
+    # A first start from a busy shared file system can take minutes.
+    wait_until_ready(job_id, context, lambda: _is_answering(_read_address(folder)), timeout=600)
+    address = _read_address(folder)
+    ip, port = address["ip"], int(address["http"])
+    query = f"/?token={(folder.path / 'secret').read_text()}"
+    tunnel = None
+    if record.on_slurm or "SSH_CONNECTION" in os.environ:
+        tunnel = f"ssh -N -L {port}:{ip}:{port} {getpass.getuser()}@{context.site.login_host or socket.getfqdn()}"
+    url, direct_url = f"http://localhost:{port}{query}", f"http://{ip}:{port}{query}"
+    return Service(job_id=job_id, node=address["node"], port=port, url=url, tunnel=tunnel, direct_url=direct_url)
+
+
+def _read_address(folder: JobFolder) -> dict[str, str]:
+    """Read the node, IP address and ports that the task wrote in its last attempt. Empty until it has started."""
+    paths = sorted(folder.path.glob("attempt-*/0.address"))
+    return dict(line.partition(" ")[::2] for line in paths[-1].read_text().splitlines()) if paths else {}
+
+
+def _is_answering(address: dict[str, str]) -> bool:
+    """Send a request with no secret and no proxy. A refusal counts as an answer."""
+    if not address:
+        return False
+    connection = http.client.HTTPConnection(address["ip"], int(address["http"]), timeout=5)
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        connection.request("GET", "/")
+        return connection.getresponse().status < 500
+    return False
