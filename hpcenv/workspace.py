@@ -1,4 +1,4 @@
-"""One user's store and site, as every workflow sees them."""
+"""One user's store and site, as every command sees them."""
 
 import functools
 import re
@@ -61,15 +61,16 @@ class Workspace:
         if not self.builds.exists(name) and name in recipe_files():
             raise InputError(
                 f"there is no environment {name!r} yet, only a recipe of that name",
-                fix=f"make it with `hpcenv {_command_for(name)} {name}`",
+                fix=f"make it with `hpcenv {load_recipe(name).command} {name}`",
             )
         return self.builds.current(name)
 
     def usable_build(self, name: str) -> Build:
+        """The current build of an environment, whose files must be there."""
         build = self.build_of(name)
         if not build.witness.exists():
             raise HpcenvError(
-                f"the files of {name} are gone from {build.stored}, perhaps in a purge of scratch",
+                f"the files of {name} are gone from {build.stored}, perhaps because scratch was purged",
                 fix="adopt it again" if build.origin == "adopted" else f"run `hpcenv repair {name}`",
             )
         return build
@@ -88,7 +89,9 @@ class Workspace:
                 fix="list its packages with `conda env export` or `pip freeze`, and give that file to `hpcenv create`",
             )
         path = self.builds.layout_of(build.name).order(build.id)
-        return files.load(path, BuildSpec, fix=f"make {build.name} again from its recipe or its lock, with --force")
+        return files.load(
+            path, BuildSpec, fix=f"make {build.name} again from its recipe or its lock, with --force"
+        ).typed()
 
     def binds(self, asked: Sequence[str], builds: Sequence[Build]) -> tuple[str, ...]:
         """The profile's binds and the user's, whose sources are made absolute and must exist."""
@@ -96,7 +99,7 @@ class Workspace:
             self.progress.warn("--bind has no effect outside a container")
             return ()
         own = []
-        for bind in (entry for group in asked for entry in group.split(",") if entry):
+        for bind in filter(None, ",".join(asked).split(",")):
             source, colon, rest = bind.partition(":")
             if not source or not folders.expand(source).exists():
                 raise InputError(f"--bind {bind}: there is no {source!r}", fix="write it as FOLDER or FOLDER:/TARGET")
@@ -104,7 +107,3 @@ class Workspace:
                 raise InputError(f"--bind {bind}: {rest!r} is not a full path", fix="write it as FOLDER:/TARGET[:ro]")
             own.append(f"{folders.expand(source)}{colon}{rest}")
         return (*self.site.containers.binds, *own)
-
-
-def _command_for(recipe: str) -> str:
-    return load_recipe(recipe).command

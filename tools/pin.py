@@ -1,4 +1,4 @@
-"""Solve shipped environments afresh and rewrite their pins: python tools/pin.py envs/NAME..."""
+"""Solve shipped environments again and rewrite their pins: python tools/pin.py envs/NAME..."""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from hpcenv import folders
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix.populate import populate
 from hpcenv.spec.packages import SolveTarget
-from hpcenv.spec.recipe import load_recipe
+from hpcenv.spec.recipe import load_recipe, with_packages
 
 # CentOS 7's, the oldest that clusters still run.
 GLIBC = "2.17"
@@ -17,7 +17,7 @@ GLIBC = "2.17"
 
 def pin(folder: Path) -> None:
     aim = SolveTarget(platform="linux-64", glibc=GLIBC)
-    recipe = load_recipe(folder / "environment.yml").model_copy(update={"pins": None, "aim": aim})
+    recipe = with_packages(load_recipe(folder / "environment.yml")).planned_for(aim).replace(pins=None)
     context = InstallContext(cache=folders.cache(None), tmp=Path(tempfile.gettempdir()))
     with context.scratch() as prefix:
         solution = populate(prefix, recipe, context)

@@ -9,8 +9,9 @@ from hpcenv.builder.external import describe_image, describe_prefix
 from hpcenv.cuda import fit, needs
 from hpcenv.cuda.needs import NodeRequirements
 from hpcenv.planner.fit import fit_advice
+from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.releases import find_recipe
-from hpcenv.planner.steps import CreateOptions, plan_recipe
+from hpcenv.planner.steps import plan_recipe
 from hpcenv.planner.targets import find_targets, targets_or
 from hpcenv.progress import Progress
 from hpcenv.provision import existing

@@ -15,7 +15,7 @@ from hpcenv.store import files
 from hpcenv.workspace import Workspace
 
 
-class _Journal(Progress):
+class _EventLog(Progress):
     def __init__(self, path: Path) -> None:
         self._path = path
 
@@ -37,14 +37,14 @@ class _Journal(Progress):
 
 
 def main(folder: Path) -> int:
-    journal = _Journal(folder / "events.jsonl")
+    events = _EventLog(folder / "events.jsonl")
     process.interrupt_on_termination()
     try:
-        errand = files.load(folder / "errand.json", InstallRequest, fix="try again")
-        journal.write("built", install_here(errand.order, Workspace(errand.site, journal)).id)
+        request = files.load(folder / "errand.json", InstallRequest, fix="try again")
+        events.write("built", install_here(request.order.typed(), Workspace(request.site, events)).id)
     except (HpcenvError, OSError) as problem:
         error = from_os_error(problem) if isinstance(problem, OSError) else problem
-        journal.write("error", error.message, error.fix, error.exit_status)
+        events.write("error", error.message, error.fix, error.exit_status)
         return error.exit_status
     except KeyboardInterrupt:
         return 130

@@ -1,5 +1,6 @@
-"""Use an environment: here, in this shell, or in a batch script."""
+"""`run`, `activate`, `render`, `module` and `kernel`: the ways to enter an environment."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -16,9 +17,11 @@ from hpcenv.progress import Progress
 from hpcenv.provision import modules
 from hpcenv.render import entering
 from hpcenv.render.scripts import activation_script, job_script
+from hpcenv.spec.build import Build
 from hpcenv.spec.job import Job, Step
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Written
+from hpcenv.store import files
 from hpcenv.store.builds import Launcher
 from hpcenv.workspace import SiteChoice, Workspace
 
@@ -51,11 +54,10 @@ def register_kernel(
     workspace = Workspace(site, progress)
     build = workspace.usable_build(name)
     if not has_kernel(build):
-        how = (
-            f"run `hpcenv add {name} ipykernel`" if build.origin == "built" and not build.image else "install it there"
-        )
-        how = f"put `pip: [ipykernel]` on top of it with `hpcenv build-container --base {name}`" if build.image else how
-        raise InputError(f"{name} has no ipykernel, which Jupyter needs in order to run code in it", fix=how)
+        fix = f"run `hpcenv add {name} ipykernel`" if build.origin == "built" else "install it there"
+        if build.image:
+            fix = f"put `pip: [ipykernel]` on top of it with `hpcenv build-container --base {name}`"
+        raise InputError(f"{name} has no ipykernel, which Jupyter needs in order to run code in it", fix=fix)
     data = os.environ.get("JUPYTER_DATA_DIR") or f"{os.environ.get('XDG_DATA_HOME') or '~/.local/share'}/jupyter"
     # Jupyter takes only these characters, and in lower case.
     path = folders.expand(data) / "kernels" / f"hpcenv-{re.sub(r'[^a-z0-9._-]', '_', name.lower())}" / "kernel.json"
@@ -64,8 +66,20 @@ def register_kernel(
 
 def _checked(command: Sequence[str], verb: str, name: str) -> tuple[str, ...]:
     if isinstance(command, str) or not command:
-        raise InputError("expected a command, word by word", fix=f"write `hpcenv {verb} {name} -- python train.py`")
+        raise InputError(
+            "expected a command as a list of arguments", fix=f"write `hpcenv {verb} {name} -- python train.py`"
+        )
     return tuple(command)
+
+
+def _activation(build: Build, binds: Sequence[str], workspace: Workspace) -> str:
+    """Render the activation. Update the stored copy, which makes `run` quick, if the site's templates have changed."""
+    activation = activation_script(build, binds=workspace.binds(binds, [build]))
+    stored = workspace.layout.activation(build.id)
+    with contextlib.suppress(OSError):
+        if not entering.is_current(os.fsdecode(stored.read_bytes())):
+            files.write_atomically(stored, entering.with_stamp(activation_script(build)))
+    return activation
 
 
 def command_line(
@@ -79,7 +93,7 @@ def command_line(
     """Arguments for `subprocess` or `os.execvp` that run a command in an environment."""
     workspace = Workspace(site, progress)
     build = workspace.usable_build(name)
-    activation = activation_script(build, binds=workspace.binds(binds, [build]))
+    activation = _activation(build, binds, workspace)
     return entering.run_command(activation, _checked(command, "run", name))
 
 
@@ -92,7 +106,7 @@ def activate(name: str, *, binds: Sequence[str] = (), site: SiteChoice = None, p
     """Text that activates an environment when bash, zsh or sh evaluates it."""
     workspace = Workspace(site, progress)
     build = workspace.usable_build(name)
-    activation = activation_script(build, binds=workspace.binds(binds, [build]))
+    activation = _activation(build, binds, workspace)
     return entering.for_eval(activation, container=build.image is not None)
 
 
@@ -116,7 +130,7 @@ def render_script(
     request = workspace.site.apply(resources or Resources()).over(Resources(job_name=name))
 
     if build.image and command[0] in ("srun", "sbatch", "mpirun"):
-        workspace.progress.warn(f"{command[0]} would be looked for inside the image, which seldom has it")
+        workspace.progress.warn(f"{command[0]} would run inside the image, and most images do not have it")
 
     def script(resources: Resources) -> str:
         return job_script(job.model_copy(update={"resources": resources}))
@@ -130,5 +144,7 @@ def render_script(
         try:
             return partitions.route(request, accepted, workspace.progress)
         except HpcenvError as error:
-            workspace.progress.warn(f"in a trial of this script, {error.message}\n  fix: {error.fix}")
+            workspace.progress.warn(
+                f"in a test of this script with `sbatch --test-only`, {error.message}\n  fix: {error.fix}"
+            )
     return script(request)

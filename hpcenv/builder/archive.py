@@ -1,4 +1,4 @@
-"""Make a build out of an export."""
+"""Write a build as one file, an export, and make a build out of one."""
 
 import dataclasses
 import os
@@ -7,16 +7,23 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from hpcenv.builder.image import image_context, inspect_image
-from hpcenv.builder.prefix import build_prefix, prove
+from hpcenv.builder.prefix import PrefixBuilder
 from hpcenv.errors import InputError
-from hpcenv.provision import space, tarball
-from hpcenv.provision.container import runtime
+from hpcenv.provision import downloads, space, tarball
+from hpcenv.provision.conda import channels
+from hpcenv.provision.container.runtime import find_runtime
+from hpcenv.provision.context import InstallContext
 from hpcenv.provision.file_cache import FileCache
 from hpcenv.provision.prefix import squashfs
-from hpcenv.spec.build import Build
-from hpcenv.spec.build_spec import BuildSpec
+from hpcenv.provision.prefix.damage import require_intact
+from hpcenv.provision.pypi.uv import Uv
+from hpcenv.provision.pypi.wheels import with_wheel
+from hpcenv.redact import without_credentials
+from hpcenv.spec.build import Build, Pack
+from hpcenv.spec.build_spec import BuildSpec, PackageSpec
 from hpcenv.spec.model import FormatVersion, Model
-from hpcenv.spec.packages import File
+from hpcenv.spec.packages import File, Solution, SolveTarget
+from hpcenv.spec.recipe import Recipe
 from hpcenv.store import files
 from hpcenv.workspace import Workspace
 
@@ -29,71 +36,133 @@ class Description(Model):
     order: BuildSpec
 
 
-def member_of(file: File) -> str:
+def _member_name(file: File) -> str:
     return f"files/{file.sha256}/{file.file}"
 
 
-def describe_bundle(reader: tarball.Reader) -> Description:
-    try:
-        return Description.model_validate_json(reader.text(DESCRIPTION))
-    except ValidationError as error:
-        if any(problem["loc"][-1:] == ("format",) for problem in error.errors()):
-            raise InputError("this export is from a newer hpcenv", fix="upgrade hpcenv") from None
-        raise reader.damaged(f"{DESCRIPTION} cannot be read") from None
+def write_export(build: Build, target: Path, workspace: Workspace) -> None:
+    """Write the lock with its packages or, of a packed environment or a container, the image."""
+    if build.image and build.origin == "adopted" and build.path.is_file():
+        spec = BuildSpec(name=build.name, recipe=Recipe(name=build.name, image=build.image.uri))
+    else:
+        spec = workspace.required_spec(build)
+    context, lock = workspace.context, workspace.builds.layout_of(build.name).lock(build.id)
+    with context.scratch() as scratch:
+        if isinstance(spec, PackageSpec) and spec.recipe.pins and not (build.image or build.pack):
+            # The copies are needed only until the file is written.
+            temporary = dataclasses.replace(context, cache=scratch, other_caches=(context.file_cache,))
+            pins, members = _fetch_packages(spec.recipe.pins, build, spec.recipe.aim, temporary)
+            spec = spec.replace(recipe=spec.recipe.replace(request=pins.request, pins=pins))
+        else:
+            require_intact(workspace.usable_build(build.name), workspace.builds)
+            members = {IMAGE: build.stored}
+        if build.pack and (tools := build.stored.with_name(squashfs.TOOLS)).exists():
+            members[squashfs.TOOLS] = tools
+        for package in spec.recipe.pins.packages if spec.recipe.pins else ():
+            if package.editable:
+                workspace.progress.warn(f"{package.name} is editable, so its folder must be at the same path there")
+        size = sum(path.stat().st_size for path in members.values())
+        space.require([space.Need(target.parent, size, "the export", "-o")])
+        description = Description(build=build, order=BuildSpec.model_validate_json(spec.text()))
+        texts = {DESCRIPTION: without_credentials(description.model_dump_json())}
+        if lock.exists():
+            texts[LOCK] = lock.read_text()
+        tarball.write(target, texts, members, workspace.progress)
 
 
-def build_from_export(order: BuildSpec, draft: Build, workspace: Workspace) -> Build:
-    assert order.bundle is not None
-    with tarball.opened(order.bundle) as reader:
-        was = describe_bundle(reader).build
-        if not (was.image or was.pack):
-            return _from_packages(reader, order, draft, workspace)
-        folder = draft.pack.image.parent if draft.pack else draft.path
-        target = folder / f"{draft.name}.{'sif' if was.image else 'sqsh'}"
-        space.require([space.Need(folder, reader.size(), "the image", "storage.builds")])
-        with workspace.progress.task("copying the image, and checking it"):
-            sha256 = reader.copy(IMAGE, target)
-            if squashfs.TOOLS in reader.sums:
-                reader.copy(squashfs.TOOLS, folder / squashfs.TOOLS)
-        if LOCK in reader.sums:
-            files.write_atomically(workspace.layout.lock(draft.id), reader.text(LOCK))
-    files.write_atomically(workspace.layout.order(draft.id), order.text())
+def _fetch_packages(
+    pins: Solution, build: Build, target: SolveTarget, context: InstallContext
+) -> tuple[Solution, dict[str, Path]]:
+    """The pins that can be exported, and their files by their names in the export."""
+    wheels, uv = [], Uv(build.path, pins.request, target, context)
+    for package in pins.of("pip"):
+        if package.editable:
+            context.progress.warn(f"leaving out {package.name}, which is editable: copy its folder and `hpcenv add` it")
+        else:
+            wheels.append(with_wheel(package, uv) if package.wheel else package)
+    published_wheels = [package for package in wheels if not package.wheel]
+    downloads.fetch_all([*channels.locate(pins.of("conda"), context), *published_wheels], context)
+    packages, members = (*pins.of("conda"), *wheels), {}
+    for package in packages:
+        if package.installed_file and (path := context.find_cached(package.installed_file)):
+            members[_member_name(package.installed_file)] = path
+    request = pins.request.model_copy(update={"editable": ()})
+    return pins.model_copy(update={"request": request, "packages": packages}), members
+
+
+def read_export(path: Path) -> tuple[BuildSpec, Build]:
+    """The spec that installs an export, and the build that was exported."""
+    with tarball.opened(path) as reader:
+        try:
+            description = Description.model_validate_json(reader.text(DESCRIPTION))
+        except ValidationError as error:
+            if any(problem["loc"][-1:] == ("format",) for problem in error.errors()):
+                raise InputError("this export is from a newer hpcenv", fix="upgrade hpcenv") from None
+            raise reader.damaged(f"{DESCRIPTION} cannot be read") from None
+        spec = description.order.typed().replace(bundle=path, fingerprints=(reader.sums[DESCRIPTION],))
+    return spec, description.build
+
+
+def build_from_export(path: Path, spec: BuildSpec, draft: Build, workspace: Workspace) -> Build:
+    _, exported = read_export(path)
     own = {key: getattr(draft, key) for key in ("id", "name", "created", "inputs", "modules", "origin")}
-    if was.image:
-        target.chmod(0o555)
-        found = runtime.find_runtime(workspace.site.containers.runtime, draft.modules)
-        image = was.image.model_copy(update={"runtime": found, "sif_sha256": sha256})
-        build = was.model_copy(update=own | {"path": target, "image": image})
-        tried = inspect_image(build, image_context(workspace))
-        return build.model_copy(update={"image": tried.image}) if build.packages else tried
-    return _from_pack(was.model_copy(update=own), target, order, workspace)
+    build = exported.model_copy(update=own)
+    with tarball.opened(path) as reader:
+        if exported.image:
+            file = draft.path / f"{draft.name}.sif"
+            sha256 = _copy_image(reader, file, spec, draft.id, workspace)
+            file.chmod(0o555)
+            runtime = find_runtime(workspace.site.containers.runtime, draft.modules)
+            image = exported.image.model_copy(update={"runtime": runtime, "sif_sha256": sha256})
+            build = build.model_copy(update={"path": file, "image": image})
+            inspected = inspect_image(build, image_context(workspace))
+            return build.model_copy(update={"image": inspected.image}) if build.packages else inspected
+        if not (isinstance(spec, PackageSpec) and spec.recipe.pins):
+            raise reader.damaged("it has no lock")
+        builder = PrefixBuilder(spec, workspace)
+        if exported.pack and draft.pack:
+            _copy_image(reader, draft.pack.image, spec, draft.id, workspace)
+            return _from_pack(build, exported.pack.model_copy(update={"image": draft.pack.image}), builder)
+        return _from_packages(reader, spec.recipe.pins, draft, builder)
 
 
-def _from_pack(build: Build, image: Path, order: BuildSpec, workspace: Workspace) -> Build:
-    assert build.pack is not None
-    pack, progress = build.pack.model_copy(update={"image": image}), workspace.progress
+def _copy_image(reader: tarball.Reader, target: Path, spec: BuildSpec, build_id: str, workspace: Workspace) -> str:
+    """Copy out the image and its records. Return its SHA-256 sum."""
+    space.require([space.Need(target.parent, reader.size(), "the image", "storage.builds")])
+    with workspace.progress.task("copying the image, and checking it"):
+        sha256 = reader.copy(IMAGE, target)
+        if squashfs.TOOLS in reader.sums:
+            reader.copy(squashfs.TOOLS, target.with_name(squashfs.TOOLS))
+    if LOCK in reader.sums:
+        files.write_atomically(workspace.layout.lock(build_id), reader.text(LOCK))
+    files.write_atomically(workspace.layout.order(build_id), spec.text())
+    return sha256
+
+
+def _from_pack(build: Build, pack: Pack, builder: PrefixBuilder) -> Build:
+    progress = builder.workspace.progress
     if build.path.name in ("", "..") or not pack.root.is_absolute():
         raise InputError(f"this export would unpack at {build.path}", fix="export it again")
-    if pack.root != workspace.site.storage.node_local:
-        progress.warn(f"it was packed to run under {pack.root}, so it does, whatever storage.node_local says")
+    if pack.root != builder.workspace.site.storage.node_local:
+        progress.warn(f"it was packed to run under {pack.root}, so storage.node_local does not apply to it")
     if pack.uid != os.geteuid():
         progress.note("another user id packed it, so each node unpacks it, even one that could mount it")
     build = squashfs.write_enter_script(build.model_copy(update={"pack": pack}).for_user(os.geteuid()))
-    prove(order, build, workspace)
+    builder.check(build)
     return build
 
 
-def _from_packages(reader: tarball.Reader, order: BuildSpec, draft: Build, workspace: Workspace) -> Build:
-    """The files stay in the cache, for `repair` and `export`, unless the point is to have few inodes."""
-    context, pins = workspace.context, order.recipe.pins
-    wanted = [package.installed_file for package in pins.packages] if pins else [None]
-    with context.scratch(None if order.pack else context.cache / "pulls") as scratch:
-        shelf = FileCache(scratch / "files") if order.pack else context.file_cache
-        space.require([space.Need(scratch, reader.size(), "the packages", "TMPDIR" if order.pack else "HPCENV_CACHE")])
-        with context.progress.task(f"checking {len(wanted)} packages") as task:
-            for done, file in enumerate(wanted):
-                task.update(done=done, total=len(wanted))
-                if file is None or reader.copy(member_of(file), scratch / "part") != file.sha256:
+def _from_packages(reader: tarball.Reader, pins: Solution, draft: Build, builder: PrefixBuilder) -> Build:
+    """Install the export's files. They stay in the cache, for `repair` and `export`, unless the build is packed."""
+    context, packed = builder.workspace.context, builder.spec.pack
+    with context.scratch(None if packed else context.cache / "pulls") as scratch:
+        cache = FileCache(scratch / "files") if packed else context.file_cache
+        space.require([space.Need(scratch, reader.size(), "the packages", "TMPDIR" if packed else "HPCENV_CACHE")])
+        with context.progress.task(f"checking {len(pins.packages)} packages") as task:
+            for done, package in enumerate(pins.packages):
+                task.update(done=done, total=len(pins.packages))
+                file = package.installed_file
+                if file is None or reader.copy(_member_name(file), scratch / file.file) != file.sha256:
                     raise reader.damaged("a package is not the one that its lock names")
-                shelf.put((scratch / "part").rename(scratch / f"{file.file}"), sha256=file.sha256)
-        return build_prefix(order, draft, workspace, dataclasses.replace(context, other_caches=(shelf,)))
+                cache.put(scratch / file.file, sha256=file.sha256)
+        return builder.build(draft, dataclasses.replace(context, other_caches=(cache,)))

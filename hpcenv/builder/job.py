@@ -26,46 +26,46 @@ class InstallRequest(Model):
     site: Site
 
 
-def is_needed(order: BuildSpec, workspace: Workspace, *, asked: bool) -> bool:
-    """Whether to install in a job. A choice that the user did not make is explained."""
-    site, note = workspace.site, workspace.progress.note
-    if asked and not slurm.is_installed():
-        raise InputError("--as-job needs Slurm, and there is none here", fix="leave out --as-job to install here")
-    if asked or not slurm.on_login_node():
-        return asked
-    if site.install_as_job:
-        note(f"installing in a job, as the profile {site.name} says")
-        return True
-    if order.recipe.modules and not site.modules.on_login_node:
-        note(f"installing in a job, since the profile {site.name} has no modules on login nodes")
-        return True
-    return False
+def finishing_resources(spec: BuildSpec, site: Site, asked: Resources) -> Resources:
+    """The job that finishes a build for another architecture, on one of its target nodes."""
+    if not slurm.is_installed():
+        raise InputError(
+            "a build for another architecture is finished in a job, and there is no Slurm here",
+            fix="run this on that cluster's login node, or add --dry-run",
+        )
+    if spec.finish_with:
+        return asked.over(spec.finish_with)
+    target = spec.targets[0]
+    gres = ":".join(filter(None, ["gpu", target.gres_type, "1"])) if target.has_gpu else None
+    partition = target.partitions[0] if target.partitions else None
+    there = Resources(partition=partition, gres=gres, time="20", job_name=f"hpcenv-finish-{spec.name}")
+    return site.apply(asked.over(there)).over(INSTALL_RESOURCES)
 
 
-def install_in_job(order: BuildSpec, workspace: Workspace, asked: Resources) -> Build:
+def install_in_job(spec: BuildSpec, workspace: Workspace, asked: Resources) -> Build:
     site = workspace.site
     resources = site.apply(asked.over(site.install_jobs)).over(INSTALL_RESOURCES)
-    resources = resources.over(Resources(job_name=f"hpcenv-install-{order.name}"))
+    resources = resources.over(Resources(job_name=f"hpcenv-install-{spec.name}"))
     folder = workspace.jobs.new_folder("install")
-    errand, events = folder.path / "errand.json", _Events(folder.path / "events.jsonl", workspace)
-    # Given outright, since the job may start with none of this shell's variables.
+    request_file, events = folder.path / "errand.json", _Events(folder.path / "events.jsonl", workspace)
+    # Passed explicitly, since the job may start with none of this shell's variables.
     places = (f"HPCENV_HOME={workspace.layout.home}", f"HPCENV_CACHE={workspace.context.cache}")
     command = ("env", *places, *folders.own_module("hpcenv.api.installer"), str(folder.path))
     try:
-        files.save(errand, InstallRequest(order=order, site=site))
+        files.save(request_file, InstallRequest(order=spec, site=site))
         job = Job(steps=(Step(command=command),), resources=resources, folder=folder)
         outcome = run_job(job, workspace, here=False, watch=events.relay)
     finally:
         # A mirror's URL may hold a password.
-        errand.unlink(missing_ok=True)
+        request_file.unlink(missing_ok=True)
     events.relay()
-    workspace.builds.delete_abandoned(order.name)
+    workspace.builds.delete_abandoned(spec.name)
     if events.failure:
         raise events.failure
     if events.build is None:
         fix = {"TIMEOUT": "ask for more time with -t", "OUT_OF_MEMORY": "ask for more memory with --mem"}
         raise HpcenvError(
-            f"job {outcome.job_id} ended as {outcome.state} before {order.name} was made:\n"
+            f"job {outcome.job_id} ended as {outcome.state} before {spec.name} was made:\n"
             + process.tail(read_end(folder.stderr)),
             fix=fix.get(outcome.state, f"check that the node can run {sys.executable}; the logs are in {folder.path}"),
         )
@@ -73,26 +73,31 @@ def install_in_job(order: BuildSpec, workspace: Workspace, asked: Resources) -> 
 
 
 class _Events:
-    """Passes on what the installer in the job has to say."""
+    """Reads the installer's events.jsonl, and shows its messages to the user."""
 
     def __init__(self, path: Path, workspace: Workspace) -> None:
         self._path = path
         self._progress = workspace.progress
         self._seen = 0
-        self._doing = ""
+        self._task = ""
         self.build: str | None = None
         self.failure: HpcenvError | None = None
 
     def relay(self) -> str:
+        """Show the new events, and return what the installer is doing."""
         lines = read_end(self._path, 1 << 24).split("\n")[:-1]
         for kind, text, *rest in map(json.loads, lines[self._seen :]):
             if kind == "task":
-                self._doing = text
+                self._task = text
             elif kind == "built":
                 self.build = text
             elif kind == "error":
-                self.failure = (InputError if rest[1] == InputError.exit_status else HpcenvError)(text, fix=rest[0])
+                fix, status = rest
+                error_class = InputError if status == InputError.exit_status else HpcenvError
+                self.failure = error_class(text, fix=fix)
+            elif kind == "warn":
+                self._progress.warn(text)
             else:
-                (self._progress.warn if kind == "warn" else self._progress.note)(text)
+                self._progress.note(text)
         self._seen = max(self._seen, len(lines))
-        return self._doing
+        return self._task

@@ -1,100 +1,170 @@
-"""Get the build that an order asks for: the one that is there, a new one made here, or one made in a job."""
+"""From a build spec to a published build: reuse one, or make one here or in a job.
 
-from hpcenv.errors import InputError
+What only a new build needs is imported late, so that asking for a build that exists is quick.
+"""
+
+import contextlib
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from hpcenv.builder.summary import describe
+from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
-from hpcenv.provision import modules as module_system
+from hpcenv.planner.modules import can_look_up_modules, resolve_modules
+from hpcenv.progress import Progress
+from hpcenv.provision.conda.platforms import this_platform
 from hpcenv.provision.prefix.damage import find_damage
 from hpcenv.redact import credentials_among
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec
+from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.resources import Resources
+from hpcenv.spec.results import Environment
+from hpcenv.spec.site import Site
 from hpcenv.workspace import Workspace
 
 
-def refuse_idle_flags(resources: Resources, *useful: str) -> None:
-    if idle := [f"--{name}" for name in resources.options() if name not in useful]:
+@dataclass(frozen=True)
+class InstallOptions:
+    resources: Resources
+    as_job: bool = False
+    force: bool = False
+    flags_name_targets: bool = False
+    """The partition and GPU flags say which nodes the build is for, so they have a use even with no job."""
+    verifies: bool = False
+    """The command goes on to submit a job of its own with these flags."""
+
+
+class Place(Enum):
+    """Where a build is made."""
+
+    HERE = auto()
+    JOB = auto()
+    SOURCES_IN_JOBS = auto()
+    """Here, except for the source builds that ask for a job."""
+    FINISH_IN_JOB = auto()
+    """Here, and then checked on a node of its own architecture, where hpcenv's Python does not run."""
+
+
+def choose_place(recipe: Recipe, site: Site, options: InstallOptions) -> tuple[Place, str]:
+    """Decide whether to install as a job, with the reason if the user did not ask. Refuse Slurm flags with no use."""
+    if recipe.aim and recipe.aim.platform != this_platform() and not recipe.image:
+        return Place.FINISH_IN_JOB, f"installing here and finishing in a job, since it is for {recipe.aim.platform}"
+    if options.as_job:
+        return Place.JOB, ""
+    place, reason = Place.HERE, ""
+    if site.install_as_job:
+        place, reason = Place.JOB, f"installing in a job, as the profile {site.name} says"
+    elif recipe.modules and not site.modules.on_login_node:
+        place, reason = Place.JOB, f"installing in a job, since the profile {site.name} has no modules on login nodes"
+    elif not recipe.pins and any(source.job is not None for source in recipe.sources):
+        place = Place.SOURCES_IN_JOBS
+        _refuse_flags(options, "a source build's job is described under its `job:`", used=("account", "qos"))
+    else:
+        _refuse_flags(options, "Slurm flags are for jobs, and this command would submit none")
+    # The same command line must work inside a job too, where there is no need for another.
+    return (place, reason) if slurm.on_login_node() else (Place.HERE, "")
+
+
+def _refuse_flags(options: InstallOptions, why: str, *, used: tuple[str, ...] = ()) -> None:
+    if options.flags_name_targets:
+        used += ("partition", "gres", "gpus", "gpus-per-node", "constraint")
+    unused = [f"--{name}" for name in options.resources.options() if name not in used]
+    if unused and not options.verifies:
         raise InputError(
-            f"{' and '.join(idle)} would describe a job, and this command would submit none",
+            f"{' and '.join(unused)} would have no effect: {why}",
             fix="add --as-job to install on a compute node, or leave that out",
         )
 
 
-def has_modules(workspace: Workspace) -> bool:
-    return workspace.site.modules.on_login_node and module_system.find_system(workspace.site.modules) is not None
+def install(spec: BuildSpec, workspace: Workspace, options: InstallOptions) -> Environment:
+    """Point the spec's name at a build of it, and describe that with what changed."""
+    before = None
+    with contextlib.suppress(HpcenvError):
+        before = workspace.builds.current(spec.name)
+    spec = _without_secrets(spec, workspace.progress)
+    # Wrong flags are refused even when there is nothing to build.
+    choose_place(spec.recipe, workspace.site, options)
+    build = None if options.force else _reuse_build(spec, workspace)
+    return describe(build or make_build(spec, workspace, options), workspace, before=before)
 
 
-def get_or_build(order: BuildSpec, workspace: Workspace, resources: Resources, *, as_job: bool, force: bool) -> Build:
-    order = _without_secrets(order, workspace)
-    build = None if force else _reusable(order, workspace)
-    return build or make(order, workspace, resources, as_job=as_job)
+def make_build(spec: BuildSpec, workspace: Workspace, options: InstallOptions) -> Build:
+    from hpcenv.builder.job import finishing_resources, install_in_job
+    from hpcenv.builder.publish import install_here
+
+    site, progress = workspace.site, workspace.progress
+    place, reason = choose_place(spec.recipe, site, options)
+    if reason:
+        progress.note(reason)
+    resources = options.resources.for_install() if options.flags_name_targets else options.resources
+    finish_with = finishing_resources(spec, site, options.resources) if place is Place.FINISH_IN_JOB else None
+    spec = spec.replace(finish_with=finish_with)
+    if place is Place.JOB:
+        if not slurm.is_installed():
+            raise InputError("--as-job needs Slurm, and there is none here", fix="leave out --as-job to install here")
+        if can_look_up_modules(site):
+            # A wrong module should not cost a wait in the queue.
+            resolve_modules(spec.recipe, site, Progress())
+        return install_in_job(spec, workspace, resources)
+    if slurm.on_login_node():
+        progress.note(f"this is a login node, so using at most {workspace.context.threads} cores")
+    source_jobs = None if place is Place.HERE else Resources(account=resources.account, qos=resources.qos)
+    return install_here(spec, workspace, source_jobs=source_jobs)
 
 
-def _without_secrets(order: BuildSpec, workspace: Workspace) -> BuildSpec:
-    """A recipe's variables go into its activation, its modulefile and its export, which others may read."""
+def _without_secrets(spec: BuildSpec, progress: Progress) -> BuildSpec:
+    """Drop credentials from the recipe's variables. Others may read its activation, modulefile and export."""
 
-    def kept(variables: dict[str, str]) -> dict[str, str]:
-        for name in (secret := credentials_among(variables)):
-            workspace.progress.warn(
+    def harmless(variables: dict[str, str]) -> dict[str, str]:
+        secrets = credentials_among(variables)
+        for name in secrets:
+            progress.warn(
                 f"{name} looks like a credential, so it is left out: export it, or put it in the profile's `variables`"
             )
-        return {name: value for name, value in variables.items() if name not in secret}
+        return {name: value for name, value in variables.items() if name not in secrets}
 
-    sources = tuple(one.model_copy(update={"variables": kept(one.variables)}) for one in order.recipe.sources)
-    recipe = order.recipe.model_copy(update={"variables": kept(order.recipe.variables), "sources": sources})
-    return order.model_copy(update={"recipe": recipe})
-
-
-def make(order: BuildSpec, workspace: Workspace, resources: Resources, *, as_job: bool) -> Build:
-    # Imported late, so that asking for what is already there is quick.
-    from hpcenv.builder.job import install_in_job, is_needed
-    from hpcenv.builder.publish import install_here, resolve_modules
-
-    # hpcenv's own Python does not run on a node of another architecture.
-    if order.finish_with or not is_needed(order, workspace, asked=as_job):
-        if slurm.on_login_node():
-            workspace.progress.note(f"this is a login node, so keeping to {workspace.context.threads} cores")
-        return install_here(order, workspace)
-    if has_modules(workspace):
-        # A wrong module should not cost a wait in the queue.
-        resolve_modules(order.recipe, Workspace(workspace.site))
-    return install_in_job(order, workspace, resources)
+    recipe = spec.recipe
+    sources = tuple(source.model_copy(update={"variables": harmless(source.variables)}) for source in recipe.sources)
+    return spec.replace(recipe=recipe.replace(variables=harmless(recipe.variables), sources=sources))
 
 
-def _reusable(order: BuildSpec, workspace: Workspace) -> Build | None:
-    """A build of the name, current or earlier, that is whole and is just what is being asked for."""
-    builds, name, note = workspace.builds, order.name, workspace.progress.note
+def _reuse_build(spec: BuildSpec, workspace: Workspace) -> Build | None:
+    """Point the name at an intact build of it that has the same inputs, if there is one."""
+    builds, name, progress = workspace.builds, spec.name, workspace.progress
     if not builds.exists(name):
         return None
     current = builds.current(name)
-    if current.kind != order.recipe.kind:
+    if current.kind != spec.recipe.kind:
         raise InputError(
             f"{name} is already the name of a {'container' if current.image else 'conda environment'}",
             fix="choose another with --name, or replace it with --force",
         )
-    if order.afresh or order.definition:
+    if spec.afresh or spec.definition:
         return None
-    inputs = order.inputs
-    candidates = [current] if current.inputs == inputs else reversed(builds.finished(name))
-    build = next((one for one in candidates if one.inputs == inputs and one.witness.exists()), None)
-    if build is None or _has_moved(order, build, workspace):
+    inputs = spec.inputs
+    candidates = [current] if current.inputs == inputs else builds.finished(name)
+    matches = [build for build in candidates if build.inputs == inputs and build.witness.exists()]
+    if not matches or _tag_has_moved(spec, matches[-1], workspace):
         return None
-    if found := find_damage(build, workspace.builds, "folders"):
-        workspace.progress.warn(f"{name} is damaged, so it is being made again: {found}")
+    build = matches[-1]
+    if damage := find_damage(build, builds, "folders"):
+        progress.warn(f"{name} is damaged, so it is being made again: {damage}")
         return None
     if build.id == current.id:
-        note(f"{name} is already there, made from the same recipe; --force makes it anew")
+        progress.note(f"{name} is already there, made from the same recipe; --force builds it again")
         return build
     from hpcenv.builder.launchers import refresh_launchers
 
-    note(f"going back to {build.id}, which was made from the same recipe; --force makes it anew")
+    progress.note(f"going back to {build.id}, which was made from the same recipe; --force builds it again")
     builds.point_at(build)
     refresh_launchers(build, workspace)
     return build
 
 
-def _has_moved(order: BuildSpec, build: Build, workspace: Workspace) -> bool:
-    """Whether a tag now stands for another image than the one that was pulled, or built upon."""
-    if not (order.source and order.source.digest):
+def _tag_has_moved(spec: BuildSpec, build: Build, workspace: Workspace) -> bool:
+    """Whether the tag now names another image than the one that the build was made from."""
+    if not (spec.source and spec.source.digest):
         return False
     stored = workspace.stored_spec(build)
-    return not stored or not stored.source or stored.source.digest != order.source.digest
+    return not stored or not stored.source or stored.source.digest != spec.source.digest

@@ -1,15 +1,14 @@
-"""Make a conda environment or a venv, as a folder or packed, and prove that it works."""
+"""Make a conda environment or a venv, as a folder or packed, and check that it works."""
 
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 
-from hpcenv.builder.source import build_wheels
+from hpcenv.builder.source import SourceBuilder
 from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
@@ -21,11 +20,12 @@ from hpcenv.provision.prefix import bytecode, contents, integrity, package_cache
 from hpcenv.provision.prefix.finish import describe_build, mark_managed, post_link_scripts
 from hpcenv.provision.prefix.populate import populate
 from hpcenv.provision.pypi import venv
-from hpcenv.spec.build import Build
-from hpcenv.spec.build_spec import BuildSpec
+from hpcenv.spec.build import Build, Pack
+from hpcenv.spec.build_spec import PackageSpec
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Solution
 from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.resources import Resources
 from hpcenv.store import files
 from hpcenv.verify.imports import check_imports, check_imports_in_job, observed_requirements, raise_on_failure
 from hpcenv.workspace import Workspace
@@ -33,160 +33,161 @@ from hpcenv.workspace import Workspace
 T = TypeVar("T")
 
 
-def build_prefix(order: BuildSpec, draft: Build, workspace: Workspace, context: InstallContext | None = None) -> Build:
-    context = context or workspace.context
-    if draft.modules:
-        context = dataclasses.replace(context, variables=modules.variables(draft.modules), modules=draft.modules.load)
-    if not draft.pack:
-        return with_sound_cache(lambda: _make_folder(order, draft, workspace, context), draft, context)
-    assert order.recipe.aim is not None
-    with (
-        squashfs.node_local_context(squashfs.private_folder(draft.pack), context) as local,
-        squashfs.mksquashfs(draft.pack, order.recipe.aim.platform, local, use_conda=workspace.site.conda) as program,
-    ):
-        draft.path.mkdir()
-        if pins := order.recipe.pins:
-            # Compressed, it is about as large as its packages were.
-            size = sum(package.size or 0 for package in pins.packages)
-            space.require([space.Need(draft.pack.image.parent, size, "the image", "storage.builds")])
-        build, solution = with_sound_cache(lambda: fill(order, draft, workspace, local), draft, local)
+@dataclasses.dataclass(frozen=True)
+class PrefixBuilder:
+    spec: PackageSpec
+    workspace: Workspace
+    source_jobs: Resources | None = None
+
+    def build(self, draft: Build, context: InstallContext) -> Build:
+        if draft.modules:
+            variables = modules.variables(draft.modules)
+            context = dataclasses.replace(context, variables=variables, modules=draft.modules.load)
+        if draft.pack:
+            return self._build_packed(draft, draft.pack, context)
+        return _retry_on_corrupt_cache(self._build_folder, draft, context)
+
+    def _build_folder(self, draft: Build, context: InstallContext) -> Build:
+        build, solution = self._install(draft, context)
+
+        def record() -> None:
+            integrity.save(self.workspace.layout.files(build.id), build.path, _seal(build, context))
+            self.save_lock(solution, build)
+
+        if self.spec.finish_with:
+            # That job runs the post-link scripts, which change files.
+            self.check(build)
+            record()
+        else:
+            # The import takes one core for seconds, and recording takes another.
+            with ThreadPoolExecutor(1) as pool:
+                recording = pool.submit(record)
+                try:
+                    self.check(build)
+                except HpcenvError:
+                    # A fault in the files is the better explanation.
+                    recording.result()
+                    raise
+                recording.result()
         if build.is_venv:
             venv.close(build.path)
-        build = squashfs.squash(build, program, local)
-    # What is proved is the image, and the way into it.
-    delete_tree(build.path)
-    prove(order, build, workspace)
-    keep_lock(order, solution, build, workspace)
-    return build
+        return build
 
-
-def with_sound_cache(attempt: Callable[[], T], draft: Build, context: InstallContext) -> T:
-    """Start again if the cache turns out to have been purged or edited: once for conda's part and once for uv's."""
-    for _ in range(3):
-        try:
-            try:
-                return attempt()
-            except package_cache.CorruptCacheError:
-                raise
-            except HpcenvError:
-                # A spoilt file may be why it failed.
-                with contextlib.suppress(OSError, ValueError):
-                    package_cache.audit(
-                        draft.path, contents.installed_packages(draft.path), integrity.seal(draft.path), context
-                    )
-                raise
-        except package_cache.CorruptCacheError as error:
-            context.progress.warn(f"{error.message}, so they are being fetched again")
-            delete_tree(draft.path)
+    def _build_packed(self, draft: Build, pack: Pack, context: InstallContext) -> Build:
+        recipe = self.spec.recipe
+        with (
+            squashfs.node_local_context(squashfs.private_folder(pack), context) as local,
+            squashfs.mksquashfs(pack, recipe.aim.platform, local, use_conda=self.workspace.site.conda) as program,
+        ):
             draft.path.mkdir()
-    return attempt()
+            if recipe.pins:
+                # Compressed, it is about as large as its packages were.
+                size = sum(package.size or 0 for package in recipe.pins.packages)
+                space.require([space.Need(pack.image.parent, size, "the image", "storage.builds")])
+            build, solution = self.fill(draft, local)
+            if build.is_venv:
+                venv.close(build.path)
+            build = squashfs.squash(build, program, local)
+        # With the folder gone, the check tests the image and the way into it.
+        delete_tree(build.path)
+        self.check(build)
+        self.save_lock(solution, build)
+        return build
+
+    def fill(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
+        """Install into a folder that will go into an image."""
+
+        def attempt(draft: Build, context: InstallContext) -> tuple[Build, Solution]:
+            build, solution = self._install(draft, context)
+            _seal(build, context)
+            return build, solution
+
+        return _retry_on_corrupt_cache(attempt, draft, context)
+
+    def _install(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
+        recipe, earlier = self.spec.recipe, self._earlier_recipe()
+        sources = SourceBuilder(recipe, earlier, draft.modules, self.source_jobs, self.workspace, context)
+        solution = populate(draft.path, recipe, context, earlier=self.earlier_solution(), build_wheels=sources.wheels)
+        build = describe_build(draft, recipe, solution)
+        mark_managed(build)
+        if build.python and solution.platform == this_platform():
+            bytecode.add(build.path, contents.installed_packages(build.path), context)
+        elif build.pack and (scripts := post_link_scripts(build.path)):
+            context.progress.warn(f"the post-link scripts of {', '.join(scripts)} cannot run on this architecture")
+        return build, solution
+
+    def _earlier_recipe(self) -> Recipe | None:
+        """The recipe and pins of the build that this one updates."""
+        if self.spec.afresh or self.spec.recipe.pins:
+            return None
+        try:
+            return self.workspace.required_spec(self.workspace.builds.current(self.spec.name)).recipe
+        except HpcenvError:
+            return None
+
+    def earlier_solution(self) -> Solution | None:
+        """The versions that an update keeps: those of the packages whose own line has not changed."""
+        request, earlier = self.spec.recipe.request, self._earlier_recipe()
+        pins = earlier.pins if earlier else None
+        if pins is None or pins.request.as_of != request.as_of:
+            return None
+        edited_lines = {*request.conda, *request.pip} - {*pins.request.conda, *pins.request.pip}
+        edited = {canonicalize_name(spec_name(line)) for line in edited_lines}
+        kept = tuple(package for package in pins.packages if canonicalize_name(package.name) not in edited)
+        return pins.model_copy(update={"packages": kept})
+
+    def check(self, build: Build) -> None:
+        """Fail unless the framework imports, its CUDA libraries load, and what it really needs fits some target."""
+        if not build.python:
+            return
+        spec, recipe, progress = self.spec, self.spec.recipe, self.workspace.progress
+        if spec.finish_with:
+            result = check_imports_in_job(build, spec.finish_with, self.workspace)
+        else:
+            result = check_imports(build, self.workspace.context)
+        try:
+            raise_on_failure(result, progress)
+        except HpcenvError as error:
+            if result.failed("import") and recipe.foreign and recipe.request.pip and not recipe.request.as_of:
+                error.fix += "; for an old project, --as-of DATE takes only the PyPI packages that existed then"
+            raise
+        foreseen = needs.of_recipe(recipe) if recipe.framework else None
+        observed, refuse = observed_requirements(result), not spec.ignore_misfit
+        check_fit(build.name, observed, spec.targets, progress, gpu=build.gpu, refuse=refuse, foreseen=foreseen)
+
+    def save_lock(self, solution: Solution, build: Build) -> None:
+        """Store the spec, with what was installed as its pins, and the lock."""
+        recipe, layout = self.spec.recipe.replace(pins=solution), self.workspace.layout
+        files.write_atomically(layout.order(build.id), self.spec.replace(recipe=recipe).text())
+        if build.kind == "container":
+            recipe = recipe.replace(modules=())
+        files.write_atomically(layout.lock(build.id), lockfile.lock_text(build.name, recipe))
 
 
-def _make_folder(order: BuildSpec, draft: Build, workspace: Workspace, context: InstallContext) -> Build:
-    build, solution = _installed(order, draft, workspace, context)
-
-    def finish() -> None:
-        integrity.save(workspace.layout.files(build.id), build.path, _sealed(build, context))
-        keep_lock(order, solution, build, workspace)
-
-    if order.finish_with:
-        # That job runs the post-link scripts, which change files.
-        prove(order, build, workspace)
-        finish()
-    else:
-        # The import takes one core for seconds, and this takes another.
-        with ThreadPoolExecutor(1) as pool:
-            finishing = pool.submit(finish)
-            try:
-                prove(order, build, workspace)
-            except HpcenvError:
-                finishing.result()
-                raise
-            finishing.result()
-    if build.is_venv:
-        venv.close(build.path)
-    return build
-
-
-def fill(order: BuildSpec, draft: Build, workspace: Workspace, context: InstallContext) -> tuple[Build, Solution]:
-    """A finished folder that is to go into an image."""
-    build, solution = _installed(order, draft, workspace, context)
-    _sealed(build, context)
-    return build, solution
-
-
-def _earlier_recipe(order: BuildSpec, workspace: Workspace) -> Recipe | None:
-    if not (order.afresh or order.recipe.pins):
-        with contextlib.suppress(HpcenvError):
-            before = workspace.stored_spec(workspace.builds.current(order.name))
-            return before.recipe if before else None
-    return None
-
-
-def earlier_solution(order: BuildSpec, workspace: Workspace) -> Solution | None:
-    """An update keeps the version of each package whose own line has not changed."""
-    request, before = order.recipe.request, _earlier_recipe(order, workspace)
-    pins = before.pins if before else None
-    if not (request and pins) or pins.request.as_of != request.as_of:
-        return None
-    edited = {*request.conda, *request.pip} - {*pins.request.conda, *pins.request.pip}
-    names = {canonicalize_name(spec_name(spec)) for spec in edited}
-    kept = tuple(one for one in pins.packages if canonicalize_name(one.name) not in names)
-    return pins.model_copy(update={"packages": kept})
-
-
-def _installed(order: BuildSpec, draft: Build, workspace: Workspace, context: InstallContext) -> tuple[Build, Solution]:
-    recipe = order.recipe
-    before = _earlier_recipe(order, workspace) if recipe.sources else None
-    builder = functools.partial(build_wheels, recipe, draft.modules, workspace, context, before)
-    solution = populate(draft.path, recipe, context, earlier=earlier_solution(order, workspace), build_wheels=builder)
-    build = describe_build(draft, recipe, solution)
-    mark_managed(build)
-    if build.python and solution.platform == this_platform():
-        bytecode.add(build.path, contents.installed_packages(build.path), context)
-    elif build.pack and (scripts := post_link_scripts(build.path)):
-        context.progress.warn(f"the post-link scripts of {', '.join(scripts)} cannot run on this architecture")
-    return build, solution
-
-
-def _sealed(build: Build, context: InstallContext) -> integrity.Stats:
+def _seal(build: Build, context: InstallContext) -> integrity.Stats:
+    """Make the files read-only, and check that they are what their packages say."""
     packages, stats = contents.installed_packages(build.path), integrity.seal(build.path)
     contents.check_no_overwrites(build.path, packages)
     package_cache.audit(build.path, packages, stats, context)
     return stats
 
 
-def prove(order: BuildSpec, build: Build, workspace: Workspace) -> None:
-    """The framework imports, its CUDA libraries load, and what it really needs fits some target."""
-    if not build.python:
-        return
-    progress = workspace.progress
-    if order.finish_with:
-        exam = check_imports_in_job(build, order.finish_with, workspace)
-    else:
-        exam = check_imports(build, workspace.context)
-    try:
-        raise_on_failure(exam, progress)
-    except HpcenvError as error:
-        request = order.recipe.request
-        if exam.failed("import") and order.recipe.foreign and request and request.pip and not request.as_of:
-            error.fix += "; for an old project, --as-of DATE takes PyPI as it stood when that last worked"
-        raise
-    foreseen = needs.of_recipe(order.recipe) if order.recipe.framework else None
-    refuse = not order.ignore_misfit
-    check_fit(
-        build.name,
-        observed_requirements(exam),
-        order.targets,
-        progress,
-        gpu=build.gpu,
-        refuse=refuse,
-        foreseen=foreseen,
-    )
-
-
-def keep_lock(order: BuildSpec, solution: Solution, build: Build, workspace: Workspace) -> None:
-    recipe = order.recipe.model_copy(update={"pins": solution})
-    files.write_atomically(workspace.layout.order(build.id), order.model_copy(update={"recipe": recipe}).text())
-    portable = recipe.model_copy(update={"modules": ()}) if build.kind == "container" else recipe
-    files.write_atomically(workspace.layout.lock(build.id), lockfile.lock_text(build.name, portable))
+def _retry_on_corrupt_cache(attempt: Callable[[Build, InstallContext], T], draft: Build, context: InstallContext) -> T:
+    """Start again if cached files were deleted or changed. conda's cache and uv's may each need a retry."""
+    for _ in range(3):
+        try:
+            try:
+                return attempt(draft, context)
+            except package_cache.CorruptCacheError:
+                raise
+            except HpcenvError:
+                # A corrupt file may be why it failed.
+                with contextlib.suppress(OSError, ValueError):
+                    packages = contents.installed_packages(draft.path)
+                    package_cache.audit(draft.path, packages, integrity.seal(draft.path), context)
+                raise
+        except package_cache.CorruptCacheError as error:
+            context.progress.warn(f"{error.message}, so they are being fetched again")
+            delete_tree(draft.path)
+            draft.path.mkdir()
+    return attempt(draft, context)

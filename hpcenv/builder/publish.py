@@ -3,65 +3,62 @@
 import os
 from datetime import UTC, datetime
 
-from hpcenv.builder import archive, image, prefix
+from hpcenv.builder import archive, image
 from hpcenv.builder.launchers import refresh_launchers
+from hpcenv.builder.prefix import PrefixBuilder
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
-from hpcenv.planner.cuda import check_cuda_modules
-from hpcenv.provision import modules
+from hpcenv.planner.modules import resolve_modules
+from hpcenv.render.entering import with_stamp
 from hpcenv.render.scripts import activation_script
-from hpcenv.spec.build import Build, ModuleSetup, Pack
-from hpcenv.spec.build_spec import BuildSpec
-from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.build import Build, Pack
+from hpcenv.spec.build_spec import BuildSpec, DefinitionSpec, PackageSpec, PullSpec
+from hpcenv.spec.resources import Resources
 from hpcenv.workspace import Workspace
 
 
-def resolve_modules(recipe: Recipe, workspace: Workspace) -> ModuleSetup | None:
-    if not recipe.modules:
-        return None
-    resolved = modules.resolve(recipe.modules, workspace.site.modules)
-    check_cuda_modules(recipe, resolved.loaded, workspace.site)
-    if resolved.setup.load != recipe.modules:
-        workspace.progress.note(f"the modules, by their full names: {' '.join(resolved.setup.load)}")
-    return resolved.setup
+def install_here(spec: BuildSpec, workspace: Workspace, *, source_jobs: Resources | None = None) -> Build:
+    """Make a build and point its name at it. Unless every step works, nothing is published and nothing is left.
 
-
-def install_here(order: BuildSpec, workspace: Workspace) -> Build:
-    """Nothing is published, and nothing is left, unless every step works."""
-    builds, recipe, root = workspace.builds, order.recipe, workspace.site.storage.node_local
+    With `source_jobs`, the user's account and QoS, a source build that asks for a job gets one.
+    """
+    recipe, builds = spec.recipe, workspace.builds
     if recipe.kind == "conda" and ":" in str(builds.root):
         raise InputError(
             f"an environment cannot be built in {builds.root}, since a colon ends an entry of PATH",
             fix="set HPCENV_HOME, or storage.builds in the site profile, to a folder with no colon",
         )
-    setup = resolve_modules(recipe, workspace)
-    order = order.model_copy(update={"same_as": order.inputs})
-    order = order.model_copy(update={"recipe": recipe.model_copy(update={"modules": setup.load if setup else ()})})
-    pack = Pack(image=builds.root, root=root, uid=os.geteuid()) if order.pack else None
+    modules = resolve_modules(recipe, workspace.site, workspace.progress)
+    spec = spec.replace(same_as=spec.inputs, recipe=recipe.replace(modules=modules.load if modules else ()))
+    pack = Pack(image=builds.root, root=workspace.site.storage.node_local, uid=os.geteuid()) if spec.pack else None
     job_id = os.environ["SLURM_JOB_ID"] if slurm.in_job() else None
-    with builds.begin(order.name, job_id=job_id, local=pack.folder_of(pack.uid) if pack else None) as claim:
+    with builds.begin(spec.name, job_id=job_id, local=pack.folder_of(pack.uid) if pack else None) as claim:
         draft = Build(
             id=claim.id,
-            name=order.name,
+            name=spec.name,
             kind=recipe.kind,
             path=claim.local or claim.folder,
             created=datetime.now(UTC),
             recipe=recipe.name,
-            inputs=order.inputs,
+            inputs=spec.inputs,
             framework=recipe.framework,
             gpu=recipe.cuda is not None,
             cuda=recipe.cuda,
-            modules=setup,
+            modules=modules,
             variables=recipe.variables,
             is_venv=recipe.venv,
-            pack=pack and pack.model_copy(update={"image": claim.folder / f"{order.name}.sqsh"}),
+            pack=pack and pack.model_copy(update={"image": claim.folder / f"{spec.name}.sqsh"}),
         )
-        if order.bundle:
-            build = archive.build_from_export(order, draft, workspace)
-        elif recipe.kind == "container":
-            build = image.build_image(order, draft, workspace)
+        if spec.bundle:
+            build = archive.build_from_export(spec.bundle, spec, draft, workspace)
+        elif isinstance(spec, PullSpec | DefinitionSpec):
+            build = image.build_plain_image(spec, draft, workspace)
+        elif not isinstance(spec, PackageSpec):
+            raise InputError(f"{spec.name} is a copy of an image that hpcenv did not make", fix="import it again")
+        elif recipe.image:
+            build = image.build_image_with_packages(PrefixBuilder(spec, workspace, source_jobs), draft)
         else:
-            build = prefix.build_prefix(order, draft, workspace)
-        builds.publish(build, activation=activation_script(build))
+            build = PrefixBuilder(spec, workspace, source_jobs).build(draft, workspace.context)
+        builds.publish(build, activation=with_stamp(activation_script(build)))
     refresh_launchers(build, workspace)
     return build

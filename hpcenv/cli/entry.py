@@ -44,7 +44,7 @@ def become(command: list[str]) -> None:
 
 
 def _stored_activation(name: str) -> str | None:
-    """None unless this is a sound conda environment: the full program handles and explains all else."""
+    """The stored script of a conda environment, if it is up to date. The full program handles every other case."""
     try:
         layout = next(layout for layout in map(Layout, folders.homes()) if layout.name_file(name).exists())
         pointer = json.loads(layout.name_file(name).read_bytes())
@@ -56,7 +56,8 @@ def _stored_activation(name: str) -> str | None:
         present = os.path.exists(pack["image"] if pack else build["python"])
         known = build["format"] == pointer["format"] == 1 and not layout.version.exists()
         if known and build["name"] == name and not build["image"] and ours and present:
-            return os.fsdecode(layout.activation(build_id).read_bytes())
+            activation = os.fsdecode(layout.activation(build_id).read_bytes())
+            return activation if entering.is_current(activation) else None
     except (OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration):
         pass
     return None

@@ -17,13 +17,13 @@ from hpcenv.spec.target import Target
 from hpcenv.workspace import Workspace
 
 
-def _failure(needs: NodeRequirements, target: Target, *, gpu: bool) -> Check | None:
+def first_failure(needs: NodeRequirements, target: Target, *, gpu: bool) -> Check | None:
     return next((check for check in fit.checks(needs, target, wants_gpu=gpu) if check.status == "fail"), None)
 
 
 def fit_advice(needs: NodeRequirements, targets: Sequence[Target], *, gpu: bool) -> str | None:
-    """How to reach just the targets that fit, where only some do."""
-    bad = [target for target in targets if _failure(needs, target, gpu=gpu)]
+    """If only some targets fit, the flags that ask for just those."""
+    bad = [target for target in targets if first_failure(needs, target, gpu=gpu)]
     good = [target for target in targets if target not in bad]
     return f"ask for {flags_for(good, bad)}" if good and bad else None
 
@@ -38,20 +38,23 @@ def check_fit(
     refuse: bool,
     foreseen: NodeRequirements | None = None,
 ) -> None:
-    """Warn of each target that does not fit, unless that was `foreseen`. With `refuse`, fail if none does."""
-    failures = [(target, check) for target in targets if (check := _failure(needs, target, gpu=gpu))]
+    """Warn of each target that does not fit. With `refuse`, fail if none fits.
+
+    `foreseen` is what an earlier check judged, whose warning is not repeated.
+    """
+    failures = [(target, check) for target in targets if (check := first_failure(needs, target, gpu=gpu))]
     if not failures:
         return
     lines = "\n".join(dict.fromkeys(f"{name} does not fit {target.name}: {check.detail}" for target, check in failures))
     fix = fit_advice(needs, targets, gpu=gpu) or failures[0][1].fix
     if refuse and len(failures) == len(targets):
         raise HpcenvError(lines, fix=f"{fix}; or add --ignore-misfit")
-    if not foreseen or not all(_failure(foreseen, target, gpu=gpu) for target, _ in failures):
+    if not foreseen or not all(first_failure(foreseen, target, gpu=gpu) for target, _ in failures):
         progress.warn(f"{lines}\nfix: {fix}")
 
 
 def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
-    """A build that is whole and, if there is a request to weigh, could run on some node that it could land on."""
+    """The build for a job. It must be intact, and fit some node that the request could get."""
     gpu = bool(request and request.gpu_request())
     build = existing.for_gpu(workspace.usable_build(name), wanted=gpu)
     require_intact(build, workspace.builds, "folders")

@@ -2,12 +2,13 @@
 
 import re
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from hpcenv.errors import InputError
 from hpcenv.spec.packages import Request
-from hpcenv.spec.recipe import Recipe, load_recipe, recipe_files
+from hpcenv.spec.recipe import PackageRecipe, Recipe, load_recipe, recipe_files
 from hpcenv.spec.versions import release
 
 _BY_VERSION = re.compile(
@@ -15,16 +16,28 @@ _BY_VERSION = re.compile(
 )
 
 
-def _rows() -> list[dict[str, Any]]:
-    return list(tomllib.loads(Path(__file__).with_name("releases.toml").read_text())["release"])
+class Release(NamedTuple):
+    """A row of releases.toml."""
+
+    versions: Sequence[str]
+    python: str
+    pins: Sequence[str] = ()
+    cpu: str = "tensorflow-cpu"
+    gpu: str = "tensorflow"
+    cuda: Sequence[str] = ()
+    gpu_extras: Sequence[str] = ()
 
 
-def row_of(version: str) -> dict[str, Any] | None:
-    return next((row for row in _rows() if release(version) in row["versions"]), None)
+def _rows() -> list[Release]:
+    return [Release(**row) for row in tomllib.loads(Path(__file__).with_name("releases.toml").read_text())["release"]]
+
+
+def row_of(version: str) -> Release | None:
+    return next((row for row in _rows() if release(version) in row.versions), None)
 
 
 def find_recipe(source: str | Path) -> Recipe:
-    """A recipe by its name or path or, failing those, a release of TensorFlow. It is for the GPU unless it says cpu."""
+    """Load a recipe by its name or path, or make one for a TensorFlow release: for the GPU, unless it says cpu."""
     asked = _BY_VERSION.fullmatch(str(source))
     if asked is None or str(source) in recipe_files() or Path(source).is_file():
         return load_recipe(source)
@@ -33,13 +46,12 @@ def find_recipe(source: str | Path) -> Recipe:
     if row is None:
         raise InputError(
             f"hpcenv has no recipe for TensorFlow {version}",
-            fix=f"ask for one from {rows[0]['versions'][0]} to {rows[-1]['versions'][-1]}, or write a recipe",
+            fix=f"ask for one from {rows[0].versions[0]} to {rows[-1].versions[-1]}, or write a recipe",
         )
-    gpu = device == "gpu"
-    wheel = row.get(device, "tensorflow" if gpu else "tensorflow-cpu")
     exact = f"{version}.*" if version == release(version) else version
-    request = Request(
-        conda=(f"python={row['python']}", "pip", *(row.get("cuda", ()) if gpu else ())),
-        pip=(f"{wheel}=={exact}", *row.get("pins", ()), *(row.get("gpu_extras", ()) if gpu else ())),
-    )
-    return Recipe(name=f"tf{version}_{device}", request=request)
+    conda = (f"python={row.python}", "pip")
+    if device == "gpu":
+        request = Request(conda=(*conda, *row.cuda), pip=(f"{row.gpu}=={exact}", *row.pins, *row.gpu_extras))
+    else:
+        request = Request(conda=conda, pip=(f"{row.cpu}=={exact}", *row.pins))
+    return PackageRecipe(name=f"tf{version}_{device}", request=request)

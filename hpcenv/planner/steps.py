@@ -1,64 +1,68 @@
-"""Settle a recipe for its targets, and refuse or warn of a misfit."""
+"""Every decision about an environment, in order. Nothing here uses the network or changes a file."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
-from hpcenv.cuda import wheels
-from hpcenv.cuda.module_names import is_cuda_module
-from hpcenv.planner.cuda import choose_cuda_source, could_use_gpu, fit_to_targets, with_inferences
-from hpcenv.planner.project import adapt_project, unlocked, with_cuda_packages, with_python
-from hpcenv.planner.targets import targets_or
-from hpcenv.planner.venv import without_conda
-from hpcenv.spec.recipe import CudaSource, Recipe
-from hpcenv.spec.resources import Resources
+from hpcenv.cuda import needs
+from hpcenv.planner import cuda, framework, modules, project, python, venv
+from hpcenv.planner.fit import check_fit
+from hpcenv.planner.options import CreateOptions
+from hpcenv.planner.targets import choose_platform, targets_or
+from hpcenv.spec.build_spec import PackageSpec
+from hpcenv.spec.model import checked_name
+from hpcenv.spec.recipe import PackageRecipe, PlannedRecipe, Recipe
 from hpcenv.spec.target import Target
 from hpcenv.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class CreateOptions:
-    """What the command line adds to a recipe."""
+def plan_packages(
+    recipe: PackageRecipe, workspace: Workspace, options: CreateOptions
+) -> tuple[PlannedRecipe, list[Target]]:
+    """Make every choice that a recipe leaves open. Return it as it will be built, and the targets that it is for."""
+    site, progress = workspace.site, workspace.progress
+    # What the project's file means on this site, and which Python it gets.
+    recipe = project.adapt_project(recipe, workspace.context, solve=options.solve)
+    recipe = python.apply_python_flag(recipe, options.python, progress)
+    if recipe.venv or not site.conda:
+        recipe = venv.without_conda(recipe, options.modules, site, progress)
+    else:
+        recipe = python.add_python(recipe, progress)
+    recipe = framework.infer_framework(recipe)
+    recipe = project.drop_stale_pins(recipe, progress, solve=options.solve)
+    # Which nodes it is for, and whether it is for their GPUs.
+    gpu = options.gpu or cuda.may_use_gpu(recipe, options, site)
+    targets = list(options.known_targets) or targets_or(options.target, workspace, options.resources, gpu=gpu)
+    recipe = cuda.choose_gpu_or_cpu(recipe, options, targets, site, progress)
+    # Where CUDA comes from: conda, wheels or modules.
+    recipe = cuda.choose_cuda_source(recipe, options, site, progress)
+    # Which platform, CUDA version and framework release those nodes can run.
+    usable = [target for target in targets if target.vendor in (None, "NVIDIA")]
+    planned = choose_platform(recipe, usable, progress)
+    if not planned.pins:
+        planned = cuda.choose_cuda_version(planned, usable, progress)
+        planned = framework.choose_release(planned, usable, progress)
+    return planned, targets
 
-    resources: Resources
-    target: Target | None = None
-    modules: Sequence[str] = ()
-    cuda: CudaSource | None = None
-    solve: bool = False
-    python: str | None = None
-    known: Sequence[Target] | None = None
-    """The targets, where they were settled when the environment was first made."""
 
-    @property
-    def gpu(self) -> bool:
-        return self.resources.gpu_request() is not None or bool(self.target and self.target.has_gpu)
+def plan_recipe(recipe: Recipe, workspace: Workspace, options: CreateOptions) -> tuple[Recipe, list[Target]]:
+    """As `plan_packages`, for any recipe. One that only names an image leaves nothing to choose but its targets."""
+    if isinstance(recipe, PackageRecipe):
+        return plan_packages(recipe, workspace, options)
+    return recipe, targets_or(options.target, workspace, options.resources, gpu=options.gpu or bool(recipe.cuda))
 
 
-def plan_recipe(recipe: Recipe, workspace: Workspace, wishes: CreateOptions) -> tuple[Recipe, list[Target]]:
-    """The recipe as it will be built, and the targets that it is for. Uses no network."""
-    progress = workspace.progress
-    recipe = with_inferences(_for_site(recipe, workspace, wishes) if recipe.request else recipe)
-    if recipe.cuda is None and recipe.request and wheels.uses_cuda_if_given(recipe.request):
-        modules = workspace.site.module_names(*recipe.modules, *wishes.modules)
-        if wishes.gpu or wishes.cuda or any(map(is_cuda_module, modules)):
-            recipe = recipe.model_copy(update={"cuda": "conda"})
-    undecided = recipe.cuda is None and recipe.request is not None and could_use_gpu(recipe.request)
-    gpu = wishes.gpu or undecided or recipe.cuda is not None
-    targets = list(wishes.known or ()) or targets_or(wishes.target, workspace, wishes.resources, gpu=gpu)
-    if undecided and (wishes.gpu or any(target.has_gpu for target in targets)):
-        progress.note(f"taking a GPU build of {recipe.framework}, since the target nodes have GPUs; -p can name others")
-        recipe = recipe.model_copy(update={"cuda": "conda"})
-    if recipe.request is None:
-        return recipe, targets
-    recipe = choose_cuda_source(
-        recipe, workspace.site, progress, modules=wishes.modules, cuda=wishes.cuda, solve=wishes.solve
+def plan_environment(recipe: PackageRecipe, workspace: Workspace, options: CreateOptions) -> PackageSpec:
+    """The build spec of an environment. Refuse one that fits none of its targets."""
+    site, name = workspace.site, checked_name(options.name or recipe.name)
+    planned, targets = plan_packages(recipe, workspace, options)
+    modules.check_cuda_modules(planned, planned.modules, site)
+    gpu = options.gpu or planned.cuda is not None
+    check_fit(name, needs.of_recipe(planned), targets, workspace.progress, gpu=gpu, refuse=not options.ignore_misfit)
+    if site.pack and not options.pack:
+        workspace.progress.note(f"packing it into one file, as the profile {site.name} requires")
+    return PackageSpec.model_construct(
+        name=name,
+        recipe=planned,
+        pack=options.pack or site.pack,
+        targets=tuple(targets),
+        ignore_misfit=options.ignore_misfit,
+        afresh=options.solve,
+        fingerprints=project.fingerprints(planned),
     )
-    return fit_to_targets(with_cuda_packages(recipe, workspace.context), targets, progress), targets
-
-
-def _for_site(recipe: Recipe, workspace: Workspace, wishes: CreateOptions) -> Recipe:
-    if wishes.solve and recipe.locks:
-        recipe = unlocked(recipe)
-    recipe = adapt_project(recipe, workspace.context, python=wishes.python)
-    if not workspace.site.conda or recipe.venv:
-        return without_conda(recipe, list(wishes.modules), workspace.site, workspace.progress)
-    return with_python(recipe, workspace.context)

@@ -1,7 +1,8 @@
-"""Which nodes a command is about."""
+"""Find the nodes that a build is for, and choose its platform."""
 
 import platform
 import re
+from collections.abc import Sequence
 
 from pydantic import ValidationError
 
@@ -10,10 +11,17 @@ from hpcenv.cuda.tables import card_named
 from hpcenv.errors import InputError, ProcessError
 from hpcenv.launch import slurm
 from hpcenv.launch.nodes import matches_request, matching_nodes, require_match
+from hpcenv.progress import Progress
+from hpcenv.provision.conda.platforms import platform_of, this_platform
 from hpcenv.spec.document import plain_message
+from hpcenv.spec.packages import SolveTarget
+from hpcenv.spec.recipe import PackageRecipe, PlannedRecipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.target import Machine, NodeKind, Target
+from hpcenv.spec.versions import at_least, numbers
 from hpcenv.workspace import Workspace
+
+_USUAL_GLIBC = "2.28"
 
 
 def imagined_target(
@@ -21,20 +29,13 @@ def imagined_target(
 ) -> Target:
     """A node as the user describes it. `gpu` is a card's name or a compute capability."""
     card = card_named(gpu) if gpu else None
-    capability = gpu if gpu and re.fullmatch(r"\d+\.\d", gpu) else card and card.compute_cap
-    facts = {"driver": driver, "glibc": glibc, "architecture": architecture, "compute_cap": capability}
-    name = f"the {gpu} node" if card else "the node"
+    facts = {"name": "the node", "gpu": gpu, "driver": driver, "glibc": glibc, "architecture": architecture}
+    if card:
+        facts |= {"name": f"the {gpu} node", "vendor": card.vendor, "compute_cap": card.compute_cap}
+    if gpu and re.fullmatch(r"\d+\.\d", gpu):
+        facts["compute_cap"] = gpu
     try:
-        return Target.model_validate(
-            facts
-            | {
-                "name": name,
-                "has_gpu": bool(gpu or driver),
-                "gpu": gpu,
-                "vendor": card and card.vendor,
-                "imagined": True,
-            }
-        )
+        return Target.model_validate({**facts, "has_gpu": bool(gpu or driver), "imagined": True})
     except ValidationError as error:
         problem = error.errors()[0]
         raise InputError(
@@ -46,9 +47,9 @@ def _this_machine(*, gpu: bool) -> Target:
     # Imported late, for the sake of a `create` that has nothing to do.
     from hpcenv.cuda import smi
 
-    found = smi.read_here() if gpu else None
-    if found and found.gpus:
-        card = imagined_target(gpu=found.gpus[0].name, driver=found.driver_version)
+    reading = smi.read_here() if gpu else None
+    if reading and reading.gpus:
+        card = imagined_target(gpu=reading.gpus[0].name, driver=reading.driver_version)
     else:
         card = Target(name="", has_gpu=False, imagined=True)
     here = {"name": "this machine", "glibc": platform.libc_ver()[1] or None, "architecture": platform.machine()}
@@ -56,7 +57,7 @@ def _this_machine(*, gpu: bool) -> Target:
 
 
 def find_targets(workspace: Workspace, resources: Resources, *, gpu: bool) -> list[Target]:
-    """From Slurm, or else the profile, or else this machine."""
+    """The groups of nodes that a request could get: from Slurm, or else the profile, or else this machine."""
     described = workspace.site.nodes
     members: list[tuple[str | None, NodeKind]] = []
     if slurm.is_installed():
@@ -73,17 +74,17 @@ def find_targets(workspace: Workspace, resources: Resources, *, gpu: bool) -> li
 
 
 def targets_for(workspace: Workspace, asked: Resources, *, gpu: bool) -> list[Target]:
-    """The targets of a GPU or a CPU build. Unless the flags say, the profile's partition or else all that suit."""
+    """The targets of a GPU or a CPU build. With no -p, they are in the profile's partition, or else in any."""
     site = workspace.site
     partition = asked.partition or (site.gpu_jobs.partition if gpu else None) or site.jobs.partition
     try:
-        found = find_targets(workspace, asked.model_copy(update={"partition": partition}), gpu=gpu)
+        matches = find_targets(workspace, asked.model_copy(update={"partition": partition}), gpu=gpu)
     except InputError:
         # A profile that is for another cluster should not stop an install.
-        found = find_targets(workspace, asked, gpu=gpu)
+        matches = find_targets(workspace, asked, gpu=gpu)
     if asked.gpu_request():
-        return found
-    return [target for target in found if target.has_gpu == gpu] or found
+        return matches
+    return [target for target in matches if target.has_gpu == gpu] or matches
 
 
 def targets_or(target: Target | None, workspace: Workspace, asked: Resources, *, gpu: bool) -> list[Target]:
@@ -93,4 +94,29 @@ def targets_or(target: Target | None, workspace: Workspace, asked: Resources, *,
     if target.gpu or not (asked.partition or asked.gpu_request() or asked.constraint):
         return [target]
     given = target.model_dump(include=set(Machine.model_fields), exclude_none=True)
-    return [one.model_copy(update=given) for one in targets_for(workspace, asked, gpu=gpu)]
+    return [node.model_copy(update=given) for node in targets_for(workspace, asked, gpu=gpu)]
+
+
+def choose_platform(recipe: PackageRecipe, nodes: Sequence[Target], progress: Progress) -> PlannedRecipe:
+    """Choose the platform and the glibc to solve for, and the lock or pins for that platform."""
+    platforms = {node.architecture and platform_of(node.architecture) for node in nodes}
+    chosen = (platforms.pop() if len(platforms) == 1 else None) or this_platform()
+    glibc = min((node.glibc for node in nodes if node.glibc), key=numbers, default=None)
+    if chosen != this_platform():
+        progress.note(f"solving for {chosen}, since that is what {nodes[0].name} is")
+        glibc = glibc or _USUAL_GLIBC
+    elif glibc and not at_least(glibc, platform.libc_ver()[1]) and not (recipe.pins or recipe.locks):
+        progress.note(f"solving for glibc {glibc}, the oldest on the target nodes")
+    else:
+        glibc = None
+    if locks := {lock.platform: lock for lock in recipe.locks}:
+        if chosen not in locks:
+            raise InputError(
+                f"{recipe.name} is locked for {' and '.join(locks)}, not {chosen}",
+                fix="name nodes of that architecture with -p or --arch, or add --solve to choose packages for these",
+            )
+        recipe = recipe.replace(pins=locks[chosen], locks=())
+    if recipe.pins and recipe.pins.platform != chosen:
+        progress.note(f"solving again, because the pins are for {recipe.pins.platform}, not {chosen}")
+        recipe = recipe.replace(pins=None)
+    return recipe.planned_for(SolveTarget(platform=chosen, glibc=None if recipe.pins else glibc))

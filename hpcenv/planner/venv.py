@@ -1,6 +1,7 @@
 """Turn a recipe into one for a venv, where a site bans conda."""
 
 import re
+from collections.abc import Sequence
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
@@ -10,9 +11,8 @@ from hpcenv.spec.conda_spec import CondaSpec, spec_name
 from hpcenv.spec.frameworks import (
     PYPI_NAMES,
 )
-from hpcenv.spec.packages import Indexes
 from hpcenv.spec.projects.exports import portable
-from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.recipe import PackageRecipe
 from hpcenv.spec.site import Site
 
 _ON_PYPI = {
@@ -21,60 +21,62 @@ _ON_PYPI = {
     "matplotlib-base": "matplotlib", "pytables": "tables", "python-graphviz": "graphviz", "msgpack-python": "msgpack",
     "seaborn-base": "seaborn", "dask-core": "dask", "brotli-python": "brotli", "python-tzdata": "tzdata",
 }  # fmt: skip
-_NOT_NEEDED = re.compile(r"python|pip|python_abi|cpuonly|_.*")
+_NOT_NEEDED = re.compile(r"pip|python_abi|cpuonly|_.*")
 _CUDA = re.compile(r"cudatoolkit|cudnn|cuda(-.*)?|pytorch-cuda|nccl|cupti")
 
 
-def _specifier(spec: str) -> str:
-    """PyPI's spelling of a conda spec's versions. conda's `=1.19` means any 1.19."""
-    versions = CondaSpec.parse(spec).versions
-    if found := re.fullmatch(r"=? *(\d[\w.]*?)\.?\*?", versions):
-        return f"=={found[1]}.*" if re.fullmatch(r"[\d.]+", found[1]) else f"=={found[1]}"
-    try:
-        return str(SpecifierSet("" if versions in ("*", "=*") else versions))
-    except InvalidSpecifier:
-        raise InputError(
-            f"{spec!r} has no spelling for PyPI, and this site bans conda", fix="move it under pip:"
-        ) from None
-
-
-def without_conda(recipe: Recipe, modules: list[str], site: Site, progress: Progress) -> Recipe:
-    """The recipe for a venv. `modules` are the user's own, which may name the Python."""
+def without_conda(recipe: PackageRecipe, user_modules: Sequence[str], site: Site, progress: Progress) -> PackageRecipe:
+    """Take the recipe's conda packages from PyPI, and its Python from a module."""
     request = recipe.request
-    assert request is not None
-    if recipe.locks and any(lock.of("conda") for lock in recipe.locks):
+    if any(lock.of("conda") for lock in recipe.locks):
         raise InputError(
             f"this lock holds conda packages, and the profile {site.name} bans conda",
             fix="give the project's environment.yml or requirements.txt, or use `hpcenv build-container`",
         )
-    python = next((_specifier(spec) for spec in request.conda if spec_name(spec) == "python"), recipe.needs_python)
-    listed, changes = portable(request.conda, "conda's") if request.exported else (request.conda, [])
+    progress.note(f"making a venv, since the profile {site.name} bans conda")
+    specs, changes = portable(request.conda, "conda's") if request.exported else (request.conda, [])
     for change in changes:
         progress.note(change)
-    specs = [spec for spec in listed if not _NOT_NEEDED.fullmatch(spec_name(spec))]
-    cuda = [spec for spec in specs if _CUDA.fullmatch(spec_name(spec))]
-    moved = [_ON_PYPI.get(spec_name(spec), spec_name(spec)) + _specifier(spec) for spec in specs if spec not in cuda]
-    progress.note(f"making a venv, since the profile {site.name} bans conda")
-    if moved:
-        progress.note(f"taking these from PyPI instead of conda: {' '.join(moved)}")
+    python, from_pypi, cuda = recipe.needs_python, [], []
+    for spec in specs:
+        name = spec_name(spec)
+        if name == "python":
+            python = _pypi_specifier(spec)
+        elif _CUDA.fullmatch(name):
+            cuda.append(spec)
+        elif not _NOT_NEEDED.fullmatch(name):
+            from_pypi.append(_ON_PYPI.get(name, name) + _pypi_specifier(spec))
+    if from_pypi:
+        progress.note(f"taking these from PyPI instead of conda: {' '.join(from_pypi)}")
     if cuda:
         progress.note(f"left out {' '.join(cuda)}, which only conda and modules have")
-    own: tuple[str, ...] = ()
-    if not any(
-        re.match(r"python\b", name, re.IGNORECASE) for name in (*recipe.modules, *modules, *site.modules.always)
-    ):
-        named = re.fullmatch(r"==(\d+\.\d+).*", python or "")
-        mapped = site.modules.names.get(f"python/{named[1]}") if named else None
-        own = (mapped or site.venv.python or (f"python/{named[1]}" if named else "python"),)
-        progress.note(f"taking Python from the module {own[0]}")
-    wheelhouse = tuple(folder.as_uri() for folder in site.venv.wheelhouse)
-    places = {"find_links": tuple(dict.fromkeys((*request.indexes.find_links, *wheelhouse)))}
-    indexes: Indexes = request.indexes.model_copy(update=places | ({} if site.venv.index else {"no_index": True}))
-    return recipe.with_request(conda=(), pip=(*moved, *request.pip), indexes=indexes).model_copy(
-        update={
-            "venv": True,
-            "pins": None,
-            "needs_python": python or None,
-            "modules": (*own, *recipe.modules),
-        }
-    )
+    modules = recipe.modules
+    if not any(re.match(r"(?i)python\b", name) for name in (*modules, *user_modules, *site.modules.always)):
+        modules = (_python_module(python or "", site), *modules)
+        progress.note(f"taking Python from the module {modules[0]}")
+    links = dict.fromkeys([*request.indexes.find_links, *(folder.as_uri() for folder in site.venv.wheelhouse)])
+    no_index = request.indexes.no_index or not site.venv.index
+    indexes = request.indexes.model_copy(update={"find_links": tuple(links), "no_index": no_index})
+    recipe = recipe.with_request(conda=(), pip=(*from_pypi, *request.pip), indexes=indexes)
+    return recipe.replace(venv=True, pins=None, needs_python=python or None, modules=modules)
+
+
+def _python_module(specifier: str, site: Site) -> str:
+    match = re.fullmatch(r"==(\d+\.\d+).*", specifier)
+    if match is None:
+        return site.venv.python or "python"
+    usual = f"python/{match[1]}"
+    return site.modules.names.get(usual) or site.venv.python or usual
+
+
+def _pypi_specifier(spec: str) -> str:
+    """Write a conda spec's versions as PyPI does. conda's `=1.19` means any 1.19."""
+    versions = CondaSpec.parse(spec).versions
+    if match := re.fullmatch(r"=? *(\d[\w.]*?)\.?\*?", versions):
+        return f"=={match[1]}.*" if re.fullmatch(r"[\d.]+", match[1]) else f"=={match[1]}"
+    try:
+        return str(SpecifierSet("" if versions in ("*", "=*") else versions))
+    except InvalidSpecifier:
+        raise InputError(
+            f"{spec!r} cannot be written for PyPI, and this site bans conda", fix="move it under pip:"
+        ) from None

@@ -1,12 +1,13 @@
-"""An order: all that is needed to make a build, here or in a job. Kept with the build, it can make it again."""
+"""A build spec: all that is needed to make a build, here or in a job. It is stored with the build, to make it again."""
 
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from hpcenv.redact import without_credentials
 from hpcenv.spec.model import FormatVersion, Model
-from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.recipe import PlannedRecipe, Recipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.target import Target
 
@@ -25,7 +26,7 @@ class ImageSource:
 
 
 class BuildSpec(Model):
-    """A settled recipe, and the name to publish its build under."""
+    """The stored form of every kind of build spec. The planner returns one of the subclasses."""
 
     format: FormatVersion = 1
     name: str
@@ -35,6 +36,7 @@ class BuildSpec(Model):
     definition: Path | None = None
     plain_http: bool = False
     bundle: Path | None = None
+    """The export to import."""
     pack: bool = False
     targets: tuple[Target, ...] = ()
     ignore_misfit: bool = False
@@ -43,17 +45,45 @@ class BuildSpec(Model):
     afresh: bool = False
     """Take the newest versions, not those of the build that has the name."""
     fingerprints: tuple[str, ...] = ()
-    """Of the files and folders that go into it."""
+    """Hashes of the user's files and folders that go into the build."""
     same_as: str | None = None
-    """The `inputs` of the build that this one is to stand in for."""
+    """The `inputs` of the build that this one replaces."""
 
     @property
     def inputs(self) -> str:
-        about = {"name", "description", "download_mb", "origins", "notes"}
-        text = self.recipe.model_dump_json(exclude=about, exclude_defaults=True) + "packed" * self.pack
-        return self.same_as or hashlib.sha256("".join([text, *self.fingerprints]).encode()).hexdigest()
+        """The hash by which a build is reused."""
+        labels = {"name", "description", "download_mb", "origins", "notes"}
+        text = self.recipe.model_dump_json(exclude=labels, exclude_defaults=True)
+        parts = [text, "packed" if self.pack else "", *self.fingerprints]
+        return self.same_as or hashlib.sha256("".join(parts).encode()).hexdigest()
+
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
 
     def text(self) -> str:
-        """For keeping, and so with no password."""
-        done = self.model_copy(update={"bundle": None, "afresh": False, "same_as": self.inputs})
-        return without_credentials(done.model_dump_json())
+        """The JSON to store, which has no passwords."""
+        return without_credentials(self.replace(bundle=None, afresh=False, same_as=self.inputs).model_dump_json())
+
+    def typed(self) -> "BuildSpec":
+        """A spec that was read from a file, as the subclass for its kind. An adopted image has none."""
+        fields = dict(self)
+        if self.recipe.request and self.recipe.aim:
+            fields["recipe"] = PlannedRecipe.model_construct(**dict(self.recipe))
+            return PackageSpec.model_construct(**fields)
+        if self.definition:
+            return DefinitionSpec.model_construct(**fields)
+        return PullSpec.model_construct(**fields) if self.source else self
+
+
+class PackageSpec(BuildSpec):
+    """Install packages: in a folder or, if the recipe has an `image`, on top of that."""
+
+    recipe: PlannedRecipe
+
+
+class PullSpec(BuildSpec):
+    source: ImageSource
+
+
+class DefinitionSpec(BuildSpec):
+    definition: Path

@@ -1,7 +1,7 @@
 """A recipe: what a user wants, as a conda and pip environment or as a container image."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import PositiveInt, ValidationError, model_validator
 
@@ -51,15 +51,14 @@ class RecipeFile(_Common):
     def _is_complete(self) -> "RecipeFile":
         if not (self.image or self.has_packages):
             raise ValueError("a recipe needs `image`, or packages under `environment`, `conda` or `pip`")
-        if self.cuda not in ((None, "conda", "pip", "modules") if self.has_packages else (None,)) and not (
-            self.image and self.cuda == "image"
-        ):
+        possible = self.image if self.cuda == "image" else self.has_packages
+        if self.cuda and not possible:
             raise ValueError("`cuda` is `image` in a container recipe, and `conda`, `pip` or `modules` in others")
         return self
 
 
 class Recipe(_Common):
-    """A recipe with the files that it refers to read in."""
+    """A recipe with the files that it refers to read in. Builds are reused by a hash of its JSON, so keep its order."""
 
     name: str
     request: Request | None = None
@@ -84,12 +83,32 @@ class Recipe(_Common):
 
     @property
     def command(self) -> str:
-        return "create" if not self.image else "build-container" if self.request else "pull-container"
+        """The hpcenv command that takes this recipe."""
+        if not self.image:
+            return "create"
+        return "build-container" if self.request else "pull-container"
 
-    def with_request(self, **changes: object) -> "Recipe":
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class PackageRecipe(Recipe):
+    """A recipe that lists packages."""
+
+    request: Request
+
+    def with_request(self, **changes: object) -> Self:
         """The recipe with parts of its request replaced."""
-        assert self.request is not None
-        return self.model_copy(update={"request": self.request.model_copy(update=changes)})
+        return self.replace(request=self.request.model_copy(update=changes))
+
+    def planned_for(self, target: SolveTarget) -> "PlannedRecipe":
+        return PlannedRecipe.model_construct(**dict(self.replace(aim=target)))
+
+
+class PlannedRecipe(PackageRecipe):
+    """A recipe that lists packages, with every choice made."""
+
+    aim: SolveTarget
 
 
 def recipe_files() -> dict[str, Path]:
@@ -107,13 +126,18 @@ def load_recipe(source: str | Path) -> Recipe:
             f"there is no recipe {str(source)!r}",
             fix=suggest(str(source), known, otherwise=f"give a file, or one of: {', '.join(sorted(known))}"),
         )
-    found = projects.read(path)
-    if isinstance(found, Document):
-        return _from_recipe_file(found)
-    if found.locks:
-        common = _Common.model_validate(found.settings)
-        return _from_project(found, Recipe(name=found.name, foreign=True, **dict(common)))
-    return _from_project(found, Recipe(name=found.name, foreign=True))
+    contents = projects.read(path)
+    if isinstance(contents, Document):
+        return _from_recipe_file(contents)
+    settings = dict(_Common.model_validate(contents.settings)) if contents.locks else {}
+    return _from_project(contents, Recipe(name=contents.name, foreign=True, **settings))
+
+
+def with_packages(recipe: Recipe) -> PackageRecipe:
+    """The recipe, which must list packages."""
+    if not isinstance(recipe, PackageRecipe):
+        raise InputError(f"{recipe.name} lists no packages to add", fix=f"use `hpcenv pull-container {recipe.name}`")
+    return recipe
 
 
 def _from_recipe_file(document: Document) -> Recipe:
@@ -121,10 +145,10 @@ def _from_recipe_file(document: Document) -> Recipe:
     recipe = Recipe(name=file.name or document.path.stem, **{key: getattr(file, key) for key in _Common.model_fields})
     if not file.has_packages:
         return recipe
-    project = _base(document, file.environment) if file.environment else Project(document.path)
+    project = _environment_file(document, file.environment) if file.environment else Project(document.path)
     if project.locks and (file.conda or file.pip or file.build):
         project.locks = []
-        project.notes.append(f"solving afresh, since the recipe adds packages to those of {project.path}")
+        project.notes.append(f"solving again, because the recipe adds packages to those of {project.path}")
     for index, spec in enumerate(file.conda):
         add_conda(project, spec, document.where(("conda", index)))
     for index, line in enumerate(file.pip):
@@ -132,41 +156,48 @@ def _from_recipe_file(document: Document) -> Recipe:
     project.channels = list(file.channels) or project.channels
     project.as_of = file.as_of or project.as_of
     sources = tuple(source.beside(document, ("build", index)) for index, source in enumerate(file.build))
-    return _from_project(project, recipe.model_copy(update={"sources": sources}))
+    return _from_project(project, recipe.replace(sources=sources))
 
 
-def _base(document: Document, name: str) -> Project:
+def _environment_file(document: Document, name: str) -> Project:
     beside = document.path.parent / name
     path = beside if beside.is_file() else folders.find(f"envs/{name}/environment.yml")
     if path is None:
         known = [path.parent.name for top in folders.search_path() for path in top.glob("envs/*/environment.yml")]
-        fix = suggest(name, known, otherwise="give the path of an environment.yml or its like, relative to the recipe")
+        fix = suggest(
+            name, known, otherwise="give the path of an environment.yml or requirements.txt, relative to the recipe"
+        )
         raise document.error(("environment",), f"there is no environment file {name!r}", fix=fix)
-    found = projects.read(path)
-    if isinstance(found, Document):
+    contents = projects.read(path)
+    if isinstance(contents, Document):
         raise document.error(("environment",), f"{name} is a recipe", fix="name the file that lists the packages")
-    return found
+    return contents
 
 
-def _from_project(project: Project, recipe: Recipe) -> Recipe:
-    """Add the packages, the framework that they imply, and the pins that lie beside an environment file."""
-    request, pins = project.request(), None
-    if project.path.name == "environment.yml" and (path := project.path.with_name("pins.json")).is_file():
-        try:
-            pins = Solution.model_validate_json(text := path.read_bytes())
-        except ValidationError:
-            # Another tool's file may have that name.
-            if b'"request"' in text:
-                raise InputError(f"{path} is not a pins file that this hpcenv reads", fix="delete it") from None
-    return recipe.model_copy(
-        update={
-            "request": request,
-            "pins": pins,
-            "locks": tuple(lock.model_copy(update={"request": request}) for lock in project.locks),
-            "framework": recipe.framework or framework_among(request.named_versions()),
-            "variables": project.variables | recipe.variables,
-            "needs_python": project.needs_python,
-            "notes": tuple(project.notes),
-            "origins": project.origins,
-        }
+def _from_project(project: Project, recipe: Recipe) -> PackageRecipe:
+    """Add the project's packages, and the framework that they imply."""
+    request = project.request()
+    return PackageRecipe.model_construct(**dict(recipe)).replace(
+        request=request,
+        pins=_pins_beside(project.path),
+        locks=tuple(lock.model_copy(update={"request": request}) for lock in project.locks),
+        framework=recipe.framework or framework_among(request.named_versions()),
+        variables=project.variables | recipe.variables,
+        needs_python=project.needs_python,
+        notes=tuple(project.notes),
+        origins=project.origins,
     )
+
+
+def _pins_beside(environment_file: Path) -> Solution | None:
+    path = environment_file.with_name("pins.json")
+    if environment_file.name != "environment.yml" or not path.is_file():
+        return None
+    text = path.read_bytes()
+    try:
+        return Solution.model_validate_json(text)
+    except ValidationError:
+        # Another tool's file may have that name.
+        if b'"request"' not in text:
+            return None
+        raise InputError(f"{path} is not a pins file that this hpcenv reads", fix="delete it") from None

@@ -14,7 +14,7 @@ from hpcenv.provision.pypi.install import install_pypi
 from hpcenv.provision.pypi.solve import locate_pins, solve_pypi
 from hpcenv.provision.pypi.uv import Uv
 from hpcenv.spec.packages import Artifact, Solution
-from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.recipe import PlannedRecipe
 
 WheelBuilder = Callable[[Solution], list[Artifact]]
 """Builds a recipe's sources against the packages that it would have without them."""
@@ -22,7 +22,7 @@ WheelBuilder = Callable[[Solution], list[Artifact]]
 
 def populate(
     prefix: Path,
-    recipe: Recipe,
+    recipe: PlannedRecipe,
     context: InstallContext,
     *,
     earlier: Solution | None = None,
@@ -30,8 +30,6 @@ def populate(
 ) -> Solution:
     """Return what was installed, with URLs. A fresh solution keeps to `earlier` where it can."""
     request, pins, aim = recipe.request, recipe.pins, recipe.aim
-    assert request is not None
-    assert aim is not None
     uv = Uv(prefix, request, aim, context, recipe.origins)
     packages: list[Artifact] = []
     if recipe.venv:

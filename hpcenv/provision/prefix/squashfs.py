@@ -21,7 +21,7 @@ from hpcenv.provision.prefix import populate, relocation
 from hpcenv.render.scripts import pack_script
 from hpcenv.spec.build import Build, Pack
 from hpcenv.spec.packages import SolveTarget
-from hpcenv.spec.recipe import load_recipe
+from hpcenv.spec.recipe import load_recipe, with_packages
 
 TOOLS = "tools.tar"
 _ON_NODES = re.compile(r"bin/(unsquashfs|squashfuse_ll)|lib/lib(z|zstd|lz4|lzma|lzo2|fuse3|gcc_s|squashfuse\w*)\.so.*")
@@ -55,9 +55,9 @@ def node_local_context(folder: Path, context: InstallContext) -> Iterator[Instal
 
 
 def _tools(platform: str, folder: Path, context: InstallContext) -> Path | None:
-    recipe = load_recipe(Path(__file__).with_name("squashfs-tools") / "environment.yml")
+    recipe = with_packages(load_recipe(Path(__file__).with_name("squashfs-tools") / "environment.yml"))
     pins = recipe.pins if recipe.pins and recipe.pins.platform == platform else None
-    recipe = recipe.model_copy(update={"pins": pins, "aim": SolveTarget(platform=platform, glibc="2.28")})
+    recipe = recipe.replace(pins=pins).planned_for(SolveTarget(platform=platform, glibc="2.28"))
     folder.mkdir()
     try:
         with context.progress.task("fetching the squashfs tools"):
