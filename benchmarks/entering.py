@@ -17,9 +17,9 @@ _IMPORT = "python -c 'import tensorflow'"
 _TIMED = f"{_IMPORT}; TIMEFORMAT=%R; time {_IMPORT} 2>/dev/null"
 
 
-def medians(scripts: dict[str, str], env: dict[str, str], folder: Path) -> dict[str, float]:
+def medians(scripts: dict[str, str], env: dict[str, str], folder: Path, runs: int = RUNS) -> dict[str, float]:
     """In turn, so that a busy moment weighs on all alike."""
-    rounds = [[measure(script, env, folder).seconds for script in scripts.values()] for _ in range(RUNS)]
+    rounds = [[measure(script, env, folder).seconds for script in scripts.values()] for _ in range(runs)]
     return dict(zip(scripts, map(statistics.median, zip(*rounds, strict=True)), strict=True))
 
 

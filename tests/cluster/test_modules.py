@@ -1,6 +1,7 @@
 """Real Lmod and Environment Modules."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -45,6 +46,18 @@ def test_the_job_sees_the_module_from_any_shell(user_with_modules, user):
     bare = user.having(HPCENV_HOME=user_with_modules.env["HPCENV_HOME"])
     for shell in ("bash", "zsh", "dash"):
         assert bare.shell(shell, "-c", 'eval "$(hpcenv activate tiny)"; echo "$TOOL_VERSION"').stdout == "1.0\n"
+
+
+def test_with_no_modules_on_login_nodes_an_install_is_a_job_and_takes_slurm_flags(newcomer):
+    profile = newcomer.write("site.yaml", "modules: {on_login_node: false}\n")
+    user = logged_in(newcomer, "lmod").having(HPCENV_SITE=profile)
+    create = ("create", "tiny.yml", "--module", "tool/1.0", "-A", "lab")
+    job = re.search(r"submitted job (\d+)", user.hpcenv(*create).stderr)[1]
+    assert user.job_field(job, "Account") == "lab"
+    assert "already there" in user.hpcenv(*create).stderr
+    assert "submitted job" in user.hpcenv("add", "tiny", "--conda", "bzip2", "-A", "lab").stderr
+    assert "is intact" in user.hpcenv("repair", "tiny", "-A", "lab").stderr
+    assert "no effect" in user.error("create", "tiny.yml", "--name", "plain", "-A", "lab")["message"]
 
 
 def test_a_default_version_is_recorded_by_its_full_name(user_with_modules):
