@@ -58,7 +58,9 @@ class Document:
         try:
             root = yaml.compose(text, Loader=yaml.CSafeLoader if shallow and yaml.__with_libyaml__ else yaml.SafeLoader)
         except yaml.YAMLError as error:
-            raise _syntax_error(path, text, error) from None
+            mark, problem = getattr(error, "problem_mark", None), str(getattr(error, "problem", error))
+            fix = "check the indentation; put quotes around a value that has ': ' or starts with a symbol"
+            raise syntax_error(path, text, "YAML", mark.line + 1 if mark else 1, problem, fix) from None
         except RecursionError:
             raise document._too_large() from None
         data = document._convert(root, ()) if root else {}
@@ -125,15 +127,13 @@ def _join_surrogates(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> InputError:
-    for pattern, what, fix in _HIDDEN_MISTAKES:
+def syntax_error(path: Path, text: str, language: str, line: int, problem: str, fix: str) -> InputError:
+    """Report a parser's problem, unless the text has a hidden mistake that is the more likely cause."""
+    for pattern, mistake, its_fix in _HIDDEN_MISTAKES:
         if match := re.search(pattern, text, re.MULTILINE):
-            line = text.count("\n", 0, match.start()) + 1
-            return InputError(f"{path}:{line}: not valid YAML: {what}", fix=fix)
-    mark = getattr(error, "problem_mark", None)
-    where = f"{path}:{mark.line + 1}" if mark else path
-    fix = "check the indentation; put quotes around a value that has ': ' or starts with a symbol"
-    return InputError(f"{where}: not valid YAML: {getattr(error, 'problem', error)}", fix=fix)
+            line, problem, fix = text.count("\n", 0, match.start()) + 1, mistake, its_fix
+            break
+    return InputError(f"{path}:{line}: not valid {language}: {problem}", fix=fix)
 
 
 def plain_message(problem: ErrorDetails) -> str:

@@ -8,8 +8,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from hpcenv.errors import InputError
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}")
-
 
 class Model(BaseModel):
     """An immutable value that refuses keys it does not know."""
@@ -17,15 +15,26 @@ class Model(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
+class OpenModel(BaseModel):
+    """A part of another tool's file. It keeps the keys that it does not know."""
+
+    model_config = ConfigDict(extra="allow", defer_build=True)
+
+
+def matching(pattern: str, description: str) -> AfterValidator:
+    """A validator that refuses any other text with "TEXT is not DESCRIPTION"."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"{text!r} is not {description}")
+        return text
+
+    return AfterValidator(check)
+
+
 def _one_line(text: str) -> str:
     if not text.isprintable():
-        raise ValueError(f"{text!r} has a line break or another control character")
-    return text
-
-
-def _variable_name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text):
-        raise ValueError(f"{text!r} is not a variable name: use letters, digits and _")
+        raise ValueError(f"{text!r} has a line break, or another invisible or control character")
     return text
 
 
@@ -45,13 +54,13 @@ def day(value: object) -> date:
 
 Day = Annotated[date, BeforeValidator(day)]
 Line = Annotated[str, AfterValidator(_one_line)]
-VariableName = Annotated[str, AfterValidator(_variable_name)]
+VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable name: use letters, digits and _")]
 FormatVersion = Annotated[int, AfterValidator(_known_format)]
 
 
 def checked_name(name: str) -> str:
     """Check the name of an environment, which is also used as a file name."""
-    if not _NAME.fullmatch(name):
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,63}", name):
         fix = "give --name with up to 64 letters, digits and _ . + -, starting with a letter or digit"
         raise InputError(f"{name!r} cannot be the name of an environment", fix=fix)
     return name

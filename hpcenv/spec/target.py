@@ -3,13 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
-
-from hpcenv.spec.model import FormatVersion, Line, Model
-from hpcenv.spec.versions import checked_version
+from hpcenv.spec.model import FormatVersion, Line, Model, matching
 
 Vendor = Literal["NVIDIA", "AMD", "Intel"]
-Version = Annotated[str, AfterValidator(checked_version)]
+Version = Annotated[str, matching(r"\d{1,5}(\.\d{1,5}){0,3}", "a version such as 535.54 or 7.0")]
 
 
 class Machine(Model):

@@ -3,12 +3,6 @@
 import re
 
 
-def checked_version(text: str) -> str:
-    if not re.fullmatch(r"\d{1,5}(\.\d{1,5}){0,3}", text):
-        raise ValueError(f"{text!r} is not a version such as 535.54 or 7.0")
-    return text
-
-
 def numbers(version: str) -> tuple[int, ...]:
     """The leading numbers: (2, 11, 0) for 2.11.0+cu130."""
     match = re.match(r"\d+(\.\d+)*", version)

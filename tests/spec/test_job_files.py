@@ -106,6 +106,8 @@ def test_like_roles_share_one_part(cli):
         ("a.yaml", "name: x\n", "either `roles` or `serve`"),
         ("a.json", '{"jobName": "x",\n"image" "y"}', "a.json:2: not valid JSON"),
         ("a.json", '{"jobName": "x", "image": "y", "taskRoles": []}', "taskRoles is empty"),
+        ("a.json", json.dumps(JOB | {"jobName": " "}), "jobName: '' is not a name"),
+        ("a.json", '```json\n{"jobName": "x"}\n```', "a.json:1: not valid JSON: a Markdown fence"),
         ("a.sh", "#!/bin/sh\n", "-- bash"),
     ],
 )

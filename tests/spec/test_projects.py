@@ -188,6 +188,8 @@ def test_a_lock_for_several_platforms_gives_the_targets(plan, cli):
         ("pyproject.toml", "[project]\n\ndependencies = ['a b']\n", "pyproject.toml:3: 'a b' is not", "one package"),
         ("pyproject.toml", "[tool.poetry.dependencies]\nsix = '^1'\n", "has no `dependencies`", "poetry export"),
         ("uv.lock", "version = 9\n[[package]]\n", "not a uv.lock of version 1", "uv export"),
+        ("uv.lock", "version = 9 # new\n[[package]]\n", "not a uv.lock of version 1", "uv export"),
+        ("pyproject.toml", "[project]\nname =\xa0'a'\n", "toml:2: not valid TOML: a non-breaking space", "again"),
         ("poetry.lock", "x", "does not read poetry.lock", "poetry export"),
         ("a.yaml", "build: [{name: a, path: nowhere}]\n", "a.yaml:1: there is no folder", "relative"),
     ],

@@ -4,8 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from hpcenv.errors import InputError
-from hpcenv.spec.document import Document
+from hpcenv.spec.document import Document, syntax_error
 from hpcenv.spec.job_file import JobPlan
 from hpcenv.spec.openpai import version1, version2
 from hpcenv.spec.site import SiteOpenPai
@@ -24,8 +23,8 @@ def parse_json(path: Path, text: str) -> Document:
     try:
         json.loads(text)
     except (json.JSONDecodeError, RecursionError) as error:
-        line, why = getattr(error, "lineno", 1), getattr(error, "msg", "too many nested levels")
-        raise InputError(f"{path}:{line}: not valid JSON: {why}", fix="check that line and the one above") from None
+        line, problem = getattr(error, "lineno", 1), getattr(error, "msg", "too many nested levels")
+        raise syntax_error(path, text, "JSON", line, problem, "check that line and the one above") from None
     return Document.parse(path, text)
 
 

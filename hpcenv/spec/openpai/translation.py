@@ -5,16 +5,18 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator
 
 from hpcenv.spec.document import Document, Location
 from hpcenv.spec.job_file import JobPlan
+from hpcenv.spec.model import Line, OpenModel, matching
 from hpcenv.spec.resources import Resources
-from hpcenv.spec.roles import Role, problem_with
+from hpcenv.spec.roles import Role, kind_of, problem_with
 from hpcenv.spec.site import SiteOpenPai
 
+JobName = Annotated[Line, AfterValidator(str.strip), matching(".+", "a name")]
 # OpenPAI's containers can be written to, and its jobs install into them. Here those packages go in the working folder.
 _PREAMBLE = """\
 export PIP_TARGET="$PWD/.packages"
@@ -22,18 +24,19 @@ export PYTHONPATH="$PIP_TARGET${PYTHONPATH:+:$PYTHONPATH}" PATH="$PATH:$PIP_TARG
 """
 
 
-class Section(BaseModel):
-    """Keeps the keys that it does not know, so that they can be reported."""
-
-    model_config = ConfigDict(extra="allow", defer_build=True)
-
-
-def shell_command(text: str) -> tuple[str, ...]:
-    return ("bash", "-c", _PREAMBLE + text if text.strip() else "")
-
-
-def image_uri(image: str) -> str:
-    return image if "://" in image else f"docker://{image}"
+def make_role(name: str, script: str, image: str, **fields: Any) -> Role:
+    """Make a role that runs `script` in `image`, with the variables that OpenPAI sets for a role."""
+    command = ("bash", "-c", _PREAMBLE + script if script.strip() else "")
+    uri = image if "://" in image else f"docker://{image}"
+    role = Role(name=name, command=command, environment=uri, kind=kind_of(name), openpai=True, **fields)
+    current = {"NAME": role.name, "TASK_COUNT": role.tasks, "CPU_COUNT": role.cpus, "MEM_MB": role.memory_mb}
+    current |= {"GPU_COUNT": role.gpus, "MIN_FAILED_TASK_COUNT": role.min_failed}
+    current |= {"MIN_SUCCEEDED_TASK_COUNT": role.min_succeeded}
+    older = {"ROLE_NAME": role.name, "ROLE_NUM": role.tasks, "CPU_NUM": role.cpus, "MEM_MB": role.memory_mb}
+    values = {f"PAI_CURRENT_TASK_ROLE_{key}": value for key, value in current.items()}
+    values |= {f"PAI_TASK_{key}": value for key, value in (older | {"GPU_NUM": role.gpus}).items()}
+    variables = {key: "" if value is None else str(value) for key, value in values.items()}
+    return role.model_copy(update={"variables": variables | role.variables})
 
 
 @dataclass
@@ -49,10 +52,10 @@ class Translation:
         self.warnings.append(f"{self.document.where(location)}: {location[-1]} is ignored: {why}")
 
     def warn_of_unknown_keys(self, value: object, *location: str | int) -> None:
-        if isinstance(value, Section):
+        if isinstance(value, OpenModel):
             for key in value.model_extra or {}:
                 self.ignore((*location, key), "hpcenv does not know this key")
-        if isinstance(value, Section | dict | tuple):
+        if isinstance(value, OpenModel | dict | tuple):
             for name, child in enumerate(value) if isinstance(value, tuple) else dict(value).items():
                 self.warn_of_unknown_keys(child, *location, name)
 
@@ -111,7 +114,7 @@ class Translation:
         shared |= {f"TASK_ROLE_TASK_COUNT_{role.word}": role.tasks for role in roles}
         return JobPlan(
             name=self.name,
-            roles=tuple(map(_with_role_variables, roles)),
+            roles=tuple(roles),
             variables={f"PAI_{key}": str(value) for key, value in shared.items()} | variables,
             binds=tuple(self.mounts),
             outputs=tuple(self.mounts),
@@ -119,14 +122,3 @@ class Translation:
             obstacles=tuple(self.obstacles),
             **fields,
         )
-
-
-def _with_role_variables(role: Role) -> Role:
-    current = {"NAME": role.name, "TASK_COUNT": role.tasks, "CPU_COUNT": role.cpus, "MEM_MB": role.memory_mb}
-    current |= {"GPU_COUNT": role.gpus, "MIN_FAILED_TASK_COUNT": role.min_failed}
-    current |= {"MIN_SUCCEEDED_TASK_COUNT": role.min_succeeded}
-    older = {"ROLE_NAME": role.name, "ROLE_NUM": role.tasks, "CPU_NUM": role.cpus, "MEM_MB": role.memory_mb}
-    values = {f"PAI_CURRENT_TASK_ROLE_{key}": value for key, value in current.items()}
-    values |= {f"PAI_TASK_{key}": value for key, value in (older | {"GPU_NUM": role.gpus}).items()}
-    variables = {key: "" if value is None else str(value) for key, value in values.items()}
-    return role.model_copy(update={"variables": variables | role.variables, "openpai": True})

@@ -7,19 +7,19 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from hpcenv.spec.document import Document
 from hpcenv.spec.job_file import JobPlan
-from hpcenv.spec.model import Line, VariableName
-from hpcenv.spec.openpai.translation import Section, Translation, image_uri, shell_command
-from hpcenv.spec.roles import Ports, Role, kind_of
+from hpcenv.spec.model import Line, OpenModel, VariableName
+from hpcenv.spec.openpai.translation import JobName, Translation, make_role
+from hpcenv.spec.roles import Ports, Role
 from hpcenv.spec.site import SiteOpenPai
 
 
-class _Port(Section):
+class _Port(OpenModel):
     label: Line
     beginAt: NonNegativeInt = 0
     portNumber: PositiveInt = 1
 
 
-class _Role(Section):
+class _Role(OpenModel):
     name: Line
     command: str
     taskNumber: PositiveInt = 1
@@ -32,8 +32,8 @@ class _Role(Section):
     minSucceededTaskCount: PositiveInt | None = None
 
 
-class _Job(Section):
-    jobName: Line
+class _Job(OpenModel):
+    jobName: JobName
     image: Line
     taskRoles: tuple[_Role, ...]
     dataDir: Line = ""
@@ -85,10 +85,10 @@ def _role(index: int, job: _Job, gpu_type: str | None, translation: Translation)
     # A null means no limit. The document drops its value, but keeps its line.
     no_limit = entry.minFailedTaskCount is None and (*here, "minFailedTaskCount") in translation.document.lines
     ports = {re.sub(r"[-.~]", "_", p.label): Ports(count=p.portNumber, first=p.beginAt) for p in entry.portList}
-    return Role(
+    return make_role(
         name=entry.name,
-        command=shell_command(entry.command),
-        environment=image_uri(job.image),
+        script=entry.command,
+        image=job.image,
         tasks=entry.taskNumber,
         cpus=entry.cpuNumber,
         memory_mb=entry.memoryMB,
@@ -96,7 +96,6 @@ def _role(index: int, job: _Job, gpu_type: str | None, translation: Translation)
         gpu_type=gpu_type if entry.gpuNumber else None,
         # Two tasks on one node cannot both have a fixed port.
         nodes=entry.taskNumber if entry.taskNumber > 1 and any(port.beginAt for port in entry.portList) else None,
-        kind=kind_of(entry.name),
         min_failed=None if no_limit else entry.minFailedTaskCount or 1,
         min_succeeded=entry.minSucceededTaskCount,
         ports=ports,

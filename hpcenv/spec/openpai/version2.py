@@ -7,16 +7,16 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from hpcenv.spec.document import Document, Location
 from hpcenv.spec.job_file import JobPlan
-from hpcenv.spec.model import Line
-from hpcenv.spec.openpai.translation import Section, Translation, image_uri, shell_command
-from hpcenv.spec.roles import Ports, Role, kind_of
+from hpcenv.spec.model import Line, OpenModel
+from hpcenv.spec.openpai.translation import JobName, Translation, make_role
+from hpcenv.spec.roles import Ports, Role
 from hpcenv.spec.site import SiteOpenPai
 
 _PLACEHOLDER = re.compile(r"<% *\$(?P<group>\w+)\.(?P<key>[\w.-]+)(\[(?P<index>\d+)\])? *%>")
 _STORAGE = ("data", "output", "script")
 
 
-class _Described(Section):
+class _Described(OpenModel):
     version: Any = None
     contributor: Any = None
     description: Any = None
@@ -29,19 +29,19 @@ class _Prerequisite(_Described):
     uri: Line | tuple[Line, ...] = ()
 
 
-class _Resources(Section):
+class _Resources(OpenModel):
     cpu: PositiveInt = 1
     memoryMB: PositiveInt = 100
     gpu: NonNegativeInt = 0
     ports: dict[Line, PositiveInt] = {}
 
 
-class _Completion(Section):
+class _Completion(OpenModel):
     minFailedInstances: int = 1
     minSucceededInstances: int | None = None
 
 
-class _Role(Section):
+class _Role(OpenModel):
     commands: tuple[str, ...]
     dockerImage: Line
     instances: PositiveInt = 1
@@ -53,23 +53,23 @@ class _Role(Section):
     script: Line | None = None
 
 
-class _ExtraCommands(Section):
+class _ExtraCommands(OpenModel):
     preCommands: tuple[str, ...] = ()
     postCommands: tuple[str, ...] = ()
 
 
-class _Deployment(Section):
+class _Deployment(OpenModel):
     name: Line
     taskRoles: dict[Line, _ExtraCommands] = {}
 
 
-class _Defaults(Section):
+class _Defaults(OpenModel):
     virtualCluster: Line | None = None
     deployment: Line | None = None
 
 
 class _Job(_Described):
-    name: Line
+    name: JobName
     type: Any = None
     taskRoles: dict[Line, _Role]
     prerequisites: tuple[_Prerequisite, ...] = ()
@@ -130,15 +130,14 @@ def _role(name: str, job: _Job, translation: Translation) -> Role:
         translation.warnings.append(f"{where}: a secret in single quotes is not filled in; use double quotes")
     resources, rules = entry.resourcePerInstance, entry.completion
     succeeded = entry.instances if rules.minSucceededInstances is None else rules.minSucceededInstances
-    return Role(
+    return make_role(
         name=name,
-        command=shell_command(_PLACEHOLDER.sub(fill, script)),
-        environment=image_uri(uris("dockerimage", entry.dockerImage)[0]),
+        script=_PLACEHOLDER.sub(fill, script),
+        image=uris("dockerimage", entry.dockerImage)[0],
         tasks=entry.instances,
         cpus=resources.cpu,
         memory_mb=resources.memoryMB,
         gpus=resources.gpu,
-        kind=kind_of(name),
         min_failed=rules.minFailedInstances if rules.minFailedInstances > 0 else None,
         min_succeeded=succeeded if succeeded > 0 else None,
         retries=entry.taskRetryCount,

@@ -42,7 +42,8 @@ def read(path: Path) -> Project | Document:
         raise empty
     project = Project(path)
     if _has_line(text, r"\[\[package\]\]") and _has_line(text, r"version *= *\d+"):
-        uv_lock.read(project, text)
+        with pyproject.parsed_toml(path, text, fix="write it again with `uv lock`") as data:
+            uv_lock.read(project, data, text)
     elif _has_line(text, "package:.*") and _has_line(text, "metadata:.*"):
         conda_lock.read(project, Document.parse(path, text, generated=True))
     elif _has_line(text, "@EXPLICIT"):
@@ -50,7 +51,8 @@ def read(path: Path) -> Project | Document:
     elif len(text) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB", fix=CHECK_FILE)
     elif path.suffix.lower() == ".toml":
-        pyproject.read(project, text)
+        with pyproject.parsed_toml(path, text, fix='under [project], write dependencies = ["numpy"]') as data:
+            pyproject.read(project, data, text)
     elif path.suffix.lower() in (".yml", ".yaml") or _has_line(text, r"[a-z_]+:( .*)?"):
         document = Document.parse(path, text)
         if not document.data:
@@ -72,7 +74,7 @@ def read(path: Path) -> Project | Document:
 
 
 def _has_line(text: str, pattern: str) -> bool:
-    return re.search(rf"^{pattern}[ \t]*$", text, re.MULTILINE) is not None
+    return re.search(rf"^{pattern}[ \t]*(#.*)?$", text, re.MULTILINE) is not None
 
 
 def _usual_file(folder: Path) -> Path:

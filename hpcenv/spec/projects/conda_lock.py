@@ -5,14 +5,15 @@ from typing import Annotated, Literal
 from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import AliasPath, Field, StringConstraints, ValidationError
 
 from hpcenv.spec.document import Document
-from hpcenv.spec.model import FormatVersion, Line, Model, VariableName
+from hpcenv.spec.model import FormatVersion, Line, Model, OpenModel, VariableName
 from hpcenv.spec.packages import Artifact, Manager, Request
 from hpcenv.spec.projects.conda_lists import add_locks, artifact_at
 from hpcenv.spec.projects.project import Project
 
+_ORIGIN_KEY = ("metadata", "custom_metadata", "hpcenv")
 _Token = Annotated[str, StringConstraints(pattern=r"^\w[\w.+!-]*$")]
 
 
@@ -31,16 +32,12 @@ class Origin(Model):
     editable: tuple[Line, ...] = ()
 
 
-class _IgnoresExtraKeys(BaseModel):
-    model_config = ConfigDict(extra="ignore", defer_build=True)
-
-
-class _Hash(_IgnoresExtraKeys):
+class _Hash(OpenModel):
     md5: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")] | None = None
     sha256: Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})?$")] | None = None
 
 
-class _Entry(_IgnoresExtraKeys):
+class _Entry(OpenModel):
     name: _Token
     version: _Token
     manager: Manager
@@ -55,19 +52,15 @@ class _Entry(_IgnoresExtraKeys):
         return not (self.hash.md5 or self.hash.sha256 or self.url.startswith("file:"))
 
 
-class _Metadata(_IgnoresExtraKeys):
-    custom_metadata: dict[str, str] = {}
-
-
-class _Lock(_IgnoresExtraKeys):
+class _Lock(OpenModel):
     version: Literal["1"] = "1"
-    metadata: _Metadata
+    origin: str = Field("", validation_alias=AliasPath(*_ORIGIN_KEY))
     package: tuple[_Entry, ...]
 
 
 def read(project: Project, document: Document) -> None:
     lock = document.validate(_Lock)
-    origin = _origin(document, lock.metadata.custom_metadata.get("hpcenv"))
+    origin = _origin(document, lock.origin)
     by_platform: dict[str, dict[tuple[str, str], Artifact]] = {}
     for index, entry in enumerate(lock.package):
         where = document.where(("package", index))
@@ -88,15 +81,13 @@ def read(project: Project, document: Document) -> None:
         project.settings = origin.model_dump(include={"cuda", "modules", "variables"})
 
 
-def _origin(document: Document, text: str | None) -> Origin | None:
+def _origin(document: Document, text: str) -> Origin | None:
     try:
         return Origin.model_validate_json(text) if text else None
     except ValidationError:
-        raise document.error(
-            ("metadata", "custom_metadata", "hpcenv"),
-            "hpcenv's part of this lock is damaged, or from a newer hpcenv",
-            fix="upgrade hpcenv, or delete that key to install only the packages",
-        ) from None
+        message = "hpcenv's part of this lock is damaged, or from a newer hpcenv"
+        fix = "upgrade hpcenv, or delete that key to install only the packages"
+        raise document.error(_ORIGIN_KEY, message, fix=fix) from None
 
 
 def _conda(entry: _Entry, where: str, origin: Origin | None) -> Artifact:

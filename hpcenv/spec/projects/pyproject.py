@@ -1,5 +1,6 @@
 """Read pyproject.toml, with uv's sources and indexes."""
 
+import contextlib
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -12,19 +13,25 @@ from packaging.utils import canonicalize_name
 
 from hpcenv.errors import InputError
 from hpcenv.spec.conda_spec import spec_name
+from hpcenv.spec.document import syntax_error
 from hpcenv.spec.model import day
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
 
 
-def parse_toml(path: Path, text: str) -> dict[str, Any]:
+@contextlib.contextmanager
+def parsed_toml(path: Path, text: str, *, fix: str) -> Iterator[dict[str, Any]]:
+    """Parse TOML. A missing key or a wrong type that the `with` block meets becomes an InputError with `fix`."""
     try:
-        return tomllib.loads(text)
+        yield tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         line = re.search(r"at line (\d+)", str(error))
         problem = re.sub(r" \(at .*", "", str(error))
-        where = f"{path}:{line[1] if line else 1}"
-        raise InputError(f"{where}: not valid TOML: {problem}", fix="correct that line") from None
+        # TOML allows tabs, so they must not be blamed.
+        text = text.expandtabs()
+        raise syntax_error(path, text, "TOML", int(line[1]) if line else 1, problem, "correct that line") from None
+    except (AttributeError, TypeError, KeyError, ValueError) as error:
+        raise InputError(f"{path} has a missing or wrong value: {error}", fix=fix) from None
 
 
 def line_of(path: Path, text: str, start: str) -> str:
@@ -46,15 +53,7 @@ def requirement_line(name: str, extras: Iterable[str], target: str = "", marker:
     return f"{name}{target} ; {marker}" if marker else name + target
 
 
-def read(project: Project, text: str) -> None:
-    try:
-        _read(project, parse_toml(project.path, text), text)
-    except (AttributeError, TypeError, KeyError, ValueError) as error:
-        fix = 'list the packages under [project], as dependencies = ["numpy"]'
-        raise InputError(f"{project.path} is not a valid pyproject.toml: {error}", fix=fix) from None
-
-
-def _read(project: Project, data: dict[str, Any], text: str) -> None:
+def read(project: Project, data: dict[str, Any], text: str) -> None:
     path, metadata, tools = project.path, data.get("project", {}), data.get("tool", {})
     uv, poetry = tools.get("uv", {}), tools.get("poetry", {})
     is_package = uv.get("package", "build-system" in data) and poetry.get("package-mode", True)

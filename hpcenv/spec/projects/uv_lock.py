@@ -12,26 +12,19 @@ from urllib.parse import parse_qs, quote, urlsplit
 from hpcenv.errors import InputError
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
-from hpcenv.spec.projects.pyproject import line_of, note_unused, parse_toml, requirement_line
+from hpcenv.spec.projects.pyproject import line_of, note_unused, requirement_line
 
 Entry = dict[str, Any]
+_LOCAL_SOURCES = {"editable", "virtual"}
 _EXPORT = "run `uv export -o requirements.txt`, and give that file"
 
 
-def read(project: Project, text: str) -> None:
-    data = parse_toml(project.path, text)
+def read(project: Project, data: Entry, text: str) -> None:
     if data.get("version") != 1:
         raise InputError(f"{project.path} is not a uv.lock of version 1", fix=_EXPORT)
-    try:
-        _read(project, data, text)
-    except (AttributeError, TypeError, KeyError) as error:
-        raise InputError(f"{project.path} is damaged: {error!r}", fix="write it again with `uv lock`") from None
-
-
-def _read(project: Project, data: Entry, text: str) -> None:
     path, entries = project.path, data["package"]
     project.needs_python = data.get("requires-python")
-    roots = [entry for entry in entries if "." in (entry["source"].get("editable"), entry["source"].get("virtual"))]
+    roots = [entry for entry in entries if "." in map(entry["source"].get, _LOCAL_SOURCES)]
     if not roots:
         raise InputError(f"{path} does not list the project in its own folder", fix=_EXPORT)
     root = roots[0]
@@ -50,7 +43,7 @@ def _read(project: Project, data: Entry, text: str) -> None:
             if entry["name"] != dependency["name"] or dependency.get("version") not in (None, entry.get("version")):
                 continue
             its_extras = dependency.get("extra", [])
-            if not _is_local(entry):
+            if not entry["source"].keys() & _LOCAL_SOURCES:
                 line = _requirement(entry, its_extras, dependency.get("marker"))
                 add_line(project, line, _where(entry, path, text), path.parent)
             elif (entry["name"], *its_extras) not in visited:
@@ -58,13 +51,9 @@ def _read(project: Project, data: Entry, text: str) -> None:
                 pending.append((entry, its_extras))
     overridden = {override["name"] for override in data.get("manifest", {}).get("overrides", [])}
     for entry in entries:
-        if not _is_local(entry):
+        if not entry["source"].keys() & _LOCAL_SOURCES:
             _pin(project, entry, _where(entry, path, text), override=entry["name"] in overridden)
     note_unused(project, *root.get("optional-dependencies", {}), *root.get("dev-dependencies", {}))
-
-
-def _is_local(entry: Entry) -> bool:
-    return bool(entry["source"].keys() & {"editable", "virtual"})
 
 
 def _where(entry: Entry, path: Path, text: str) -> str:
