@@ -1,1 +1,1 @@
-"""Benchmarks: what to run, what came of it, and how results compare."""
+"""Run benchmarks and classifications, and store and compare their results."""

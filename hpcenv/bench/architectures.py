@@ -1,4 +1,4 @@
-"""The models, as lists of layers that each framework's builder on the node reads. So all build the same network."""
+"""The models as lists of layers, from which every framework builds the same network on the node."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 Layer = dict[str, Any]
 Shape = tuple[int, int]
-"""Channels, and the side of the square; 0 once it is flat."""
+"""The number of channels, and the side of the square image, which is 0 once it is flat."""
 
 _RELU: Layer = {"op": "relu"}
 _NORM: Layer = {"op": "norm"}
@@ -15,11 +15,12 @@ _MEAN: Layer = {"op": "mean"}
 
 
 def _conv(size: int, kernel: int, stride: int = 1, *, same: bool = True, bias: bool = True) -> Layer:
-    return {"op": "conv", "size": size, "kernel": kernel, "stride": stride, "pad": kernel // 2 * same, "bias": bias}
+    pad = kernel // 2 if same else 0
+    return {"op": "conv", "size": size, "kernel": kernel, "stride": stride, "pad": pad, "bias": bias}
 
 
 def _pool(kernel: int, stride: int, *, same: bool = False) -> Layer:
-    return {"op": "pool", "kernel": kernel, "stride": stride, "pad": kernel // 2 * same}
+    return {"op": "pool", "kernel": kernel, "stride": stride, "pad": kernel // 2 if same else 0}
 
 
 def _dense(size: int) -> Layer:
@@ -45,24 +46,24 @@ def _head(first: int, second: int) -> list[Layer]:
 
 
 def _alexnet() -> list[Layer]:
-    """The single-tower one of Krizhevsky, 2014."""
+    """The single-tower version of Krizhevsky, 2014."""
     early = [_conv(64, 11, 4), _RELU, _pool(3, 2), _conv(192, 5), _RELU, _pool(3, 2)]
     late = [_conv(384, 3), _RELU, _conv(256, 3), _RELU, _conv(256, 3), _RELU, _pool(3, 2)]
     return [*early, *late, *_head(4096, 4096)]
 
 
 def _overfeat() -> list[Layer]:
-    """The "fast" one of Sermanet and others, 2013."""
+    """The "fast" version of Sermanet and others, 2013."""
     early = [_conv(96, 11, 4, same=False), _RELU, _pool(2, 2), _conv(256, 5, same=False), _RELU, _pool(2, 2)]
     late = [_conv(512, 3), _RELU, _conv(1024, 3), _RELU, _conv(1024, 3), _RELU, _pool(2, 2)]
     return [*early, *late, *_head(3072, 4096)]
 
 
-def _inception(one: int, to_three: int, three: int, to_five: int, five: int, pooled: int) -> Layer:
+def _inception(size1: int, reduce3: int, size3: int, reduce5: int, size5: int, pooled: int) -> Layer:
     branches = [
-        [_conv(one, 1), _RELU],
-        [_conv(to_three, 1), _RELU, _conv(three, 3), _RELU],
-        [_conv(to_five, 1), _RELU, _conv(five, 5), _RELU],
+        [_conv(size1, 1), _RELU],
+        [_conv(reduce3, 1), _RELU, _conv(size3, 3), _RELU],
+        [_conv(reduce5, 1), _RELU, _conv(size5, 5), _RELU],
         [_pool(3, 1, same=True), _conv(pooled, 1), _RELU],
     ]
     return {"op": "concat", "branches": branches}
@@ -87,15 +88,20 @@ def _resnet(depths: Sequence[int], *, bottleneck: bool) -> list[Layer]:
     def normed(size: int, kernel: int, stride: int = 1) -> list[Layer]:
         return [_conv(size, kernel, stride, bias=False), _NORM]
 
-    layers, before = [*normed(64, 7, 2), _RELU, _pool(3, 2, same=True)], 64
+    layers = [*normed(64, 7, 2), _RELU, _pool(3, 2, same=True)]
+    channels = 64
     for stage, depth in enumerate(depths):
+        width = 64 * 2**stage
+        size = width * 4 if bottleneck else width
         for block in range(depth):
-            width, stride = 64 << stage, 2 if stage and not block else 1
-            size = width * (4 if bottleneck else 1)
-            main = [*normed(width, 3, stride), _RELU, *normed(size, 1 if bottleneck else 3)]
-            shortcut = normed(size, 1, stride) if size != before else []
-            layers += [{"op": "add", "branches": [[*normed(width, 1), _RELU] * bottleneck + main, shortcut]}, _RELU]
-            before = size
+            stride = 2 if stage > 0 and block == 0 else 1
+            if bottleneck:
+                main = [*normed(width, 1), _RELU, *normed(width, 3, stride), _RELU, *normed(size, 1)]
+            else:
+                main = [*normed(width, 3, stride), _RELU, *normed(size, 3)]
+            shortcut = normed(size, 1, stride) if size != channels else []
+            layers += [{"op": "add", "branches": [main, shortcut]}, _RELU]
+            channels = size
     return [*layers, _MEAN]
 
 
@@ -113,11 +119,11 @@ def _vgg16() -> list[Layer]:
 class Architecture:
     body: Callable[[], list[Layer]]
     data: str
-    """The data set that it runs on if none is named."""
-    smallest: int = 1
-    """The side of the smallest image that it takes."""
+    """The data set that it uses by default."""
+    min_side: int = 1
+    """The side of the smallest image that it accepts."""
     crop: int = 224
-    """The side to which photographs are cut."""
+    """The side to which photographs are cropped."""
 
     def layers(self, shape: Shape, classes: int) -> list[Layer]:
         return _sized([*self.body(), _dense(classes)], shape)[0]
@@ -126,27 +132,32 @@ class Architecture:
 MODELS = {
     "dense": Architecture(_dense_net, "mnist"),
     "lenet": Architecture(_lenet, "mnist"),
-    "alexnet": Architecture(_alexnet, "imagenet", smallest=57),
+    "alexnet": Architecture(_alexnet, "imagenet", min_side=57),
     "googlenet": Architecture(_googlenet, "imagenet"),
-    "overfeat": Architecture(_overfeat, "imagenet", smallest=71, crop=231),
+    "overfeat": Architecture(_overfeat, "imagenet", min_side=71, crop=231),
     "resnet": Architecture(lambda: _resnet((2, 2, 2, 2), bottleneck=False), "imagenet"),
     "resnet50": Architecture(lambda: _resnet((3, 4, 6, 3), bottleneck=True), "imagenet"),
-    "vgg16": Architecture(_vgg16, "cifar10", smallest=32),
+    "vgg16": Architecture(_vgg16, "cifar10", min_side=32),
 }
 
 
 def _sized(layers: Sequence[Layer], shape: Shape) -> tuple[list[Layer], Shape]:
-    """The layers, each with the channels that it is given and whether they are flat; and the shape that comes out."""
+    """Add to each layer its number of inputs and whether they are flat. Return the layers and the output's shape."""
     sized = []
+    channels, side = shape
     for layer in layers:
-        channels, side = shape
         sized.append(layer | {"inputs": channels, "flat": not side})
         if "branches" in layer:
-            branches, shapes = zip(*(_sized(branch, shape) for branch in layer["branches"]), strict=True)
+            branches, shapes = zip(*(_sized(branch, (channels, side)) for branch in layer["branches"]), strict=True)
             sized[-1]["branches"] = branches
-            shape = (sum(size for size, _ in shapes), shapes[0][1]) if layer["op"] == "concat" else shapes[0]
+            channels, side = shapes[0]
+            if layer["op"] == "concat":
+                channels = sum(size for size, _ in shapes)
         elif "kernel" in layer:
-            shape = layer.get("size", channels), (side + 2 * layer["pad"] - layer["kernel"]) // layer["stride"] + 1
-        elif layer["op"] in ("flatten", "mean", "dense"):
-            shape = layer.get("size", channels * (side * side if layer["op"] == "flatten" else 1)), 0
-    return sized, shape
+            side = (side + 2 * layer["pad"] - layer["kernel"]) // layer["stride"] + 1
+        elif layer["op"] == "flatten":
+            channels, side = channels * side * side, 0
+        elif layer["op"] in ("mean", "dense"):
+            side = 0
+        channels = layer.get("size", channels)
+    return sized, (channels, side)

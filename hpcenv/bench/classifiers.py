@@ -1,32 +1,37 @@
-"""What kind of model a name or path stands for, and how it wants its images."""
+"""Find the model that `classify` is given: its kind, its labels, and the form of image that it needs."""
 
 import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from hpcenv.errors import InputError
+from hpcenv import folders
+from hpcenv.errors import HpcenvError, InputError
+from hpcenv.provision import hub
+from hpcenv.provision.context import InstallContext
+from hpcenv.spec.build import Build
 from hpcenv.spec.text import read_text
 
+DEFAULT_MODEL = "timm/resnet18.a1_in1k"
+# timm keeps ImageNet's labels in its own package, but this model has them in its config.json.
+_MODEL_WITH_LABELS = "microsoft/resnet-50"
 Scale = Literal["imagenet", "unit", "signed", "raw"]
 Triple = tuple[float, float, float]
-# The mean and deviation that pixels from 0 to 1 are normalised by.
-SCALES: dict[Scale, tuple[Triple, Triple]] = {
+# The mean and standard deviation by which pixels from 0 to 1 are normalised.
+_SCALES: dict[Scale, tuple[Triple, Triple]] = {
     "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
     "unit": ((0, 0, 0), (1, 1, 1)),
     "signed": ((0.5, 0.5, 0.5), (0.5, 0.5, 0.5)),
     "raw": ((0, 0, 0), (1 / 255, 1 / 255, 1 / 255)),
 }
-_NEEDS = {"keras": "tensorflow", "saved_model": "tensorflow", "torch": "pytorch"}
 _MAX_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
 class Classifier:
     kind: Literal["resnet", "timm", "transformers", "keras", "saved_model", "torch"]
-    """hpcenv runs the first itself, in any framework."""
+    """hpcenv runs a `resnet` itself, in any framework."""
     path: Path
     scale: tuple[Triple, Triple]
     size: int = 224
@@ -35,62 +40,108 @@ class Classifier:
     labels: tuple[str, ...] = ()
     imagenet: bool = False
 
-    @property
-    def framework(self) -> str | None:
-        return _NEEDS.get(self.kind)
+
+def find_classifier(model: str, build: Build, scale: Scale | None, context: InstallContext) -> Classifier:
+    """Find or download a model, and check that the build can run it."""
+    path = folders.expand(model)
+    kind = _saved_kind(path)
+    if not path.exists() and (kind or not hub.is_name(model)):
+        fix = f"give the path of a model, or its name on Hugging Face, such as {DEFAULT_MODEL}"
+        raise InputError(f"there is no {path}", fix=fix)
+    if kind:
+        framework = "pytorch" if kind == "torch" else "tensorflow"
+        if build.framework and build.framework.name != framework:
+            message = f"{model} is for {framework}, but {build.name} has {build.framework}"
+            raise InputError(message, fix=f"use an environment with {framework}")
+        if scale is None:
+            scale = "imagenet" if kind == "torch" else "unit"
+            context.progress.note(f"assuming that the model was trained with --scale {scale}")
+        return Classifier(kind, path, _SCALES[scale])
+    classifier = _published(model, context)
+    if classifier.kind != "resnet" and classifier.kind not in {package.name for package in build.packages}:
+        fix = f"run `hpcenv add NAME {classifier.kind}` on an environment with PyTorch, or use a plain ResNet from timm"
+        raise InputError(f"{model} needs {classifier.kind}, which {build.name} does not have", fix=fix)
+    _model_file(model, "model.safetensors", context)
+    return replace(classifier, scale=_SCALES[scale]) if scale else classifier
 
 
-def own(path: Path) -> Classifier | None:
-    """A model that the user has saved. Its scale is a guess at the usual one."""
+def _saved_kind(path: Path) -> Literal["keras", "saved_model", "torch"] | None:
     if path.suffix in (".h5", ".hdf5", ".keras"):
-        return Classifier("keras", path, SCALES["unit"])
+        return "keras"
     if (path / "saved_model.pb").is_file():
-        return Classifier("saved_model", path, SCALES["unit"])
-    return Classifier("torch", path, SCALES["imagenet"]) if path.suffix in (".pt", ".pt2", ".pth") else None
+        return "saved_model"
+    return "torch" if path.suffix in (".pt", ".pt2", ".pth") else None
 
 
-def published(file_of: Callable[[str], Path]) -> Classifier:
-    """A model in timm's or Transformers' layout. Its weights are not asked for yet."""
-    path = file_of("config.json")
+def _model_file(model: str, name: str, context: InstallContext) -> Path:
+    folder = folders.expand(model)
+    if not folder.exists():
+        return hub.fetch(model, name, context)
+    if not (folder / name).is_file():
+        fix = "give the folder of a Hugging Face model; a .h5, .keras, .pt or .pt2 file; or a SavedModel"
+        raise InputError(f"{folder} has no {name}", fix=fix)
+    return folder / name
+
+
+def _published(model: str, context: InstallContext) -> Classifier:
+    """Read the settings of a timm or Transformers model, without downloading its weights."""
+    path = _model_file(model, "config.json", context)
     try:
-        config = _json(path)
+        config = _read_json(path)
         if "pretrained_cfg" in config:
             return _timm(config, path.parent)
         labels = labels_in(path)
-        about = _json(file_of("preprocessor_config.json"))
-        size = about.get("crop_size") or about["size"]
-        side = size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
-        scale = tuple(about["image_mean"]), tuple(about["image_std"])
-        return Classifier("transformers", path.parent, scale, int(side), float(about.get("crop_pct") or 1), labels)
+        settings = _read_json(_model_file(model, "preprocessor_config.json", context))
+        size = settings.get("crop_size") or settings["size"]
+        if not isinstance(size, int):
+            size = size.get("shortest_edge") or size["height"]
+        scale = tuple(settings["image_mean"]), tuple(settings["image_std"])
+        return Classifier("transformers", path.parent, scale, int(size), float(settings.get("crop_pct") or 1), labels)
     except (ValueError, LookupError, TypeError, AttributeError):
-        raise InputError(
-            f"{path} does not describe an image classifier of timm or Transformers",
-            fix="name one such as timm/resnet18.a1_in1k, or a saved Keras or PyTorch model",
-        ) from None
+        fix = f"use a model such as {DEFAULT_MODEL}, or a saved Keras or PyTorch model"
+        raise InputError(f"{path} does not describe an image classifier of timm or Transformers", fix=fix) from None
 
 
 def _timm(config: dict[str, Any], folder: Path) -> Classifier:
-    about = config["pretrained_cfg"]
-    found = Classifier("timm", folder, (tuple(about["mean"]), tuple(about["std"])), int(about["input_size"][-1]))
-    found = replace(found, crop=float(about.get("crop_pct", 1)), labels=tuple(config.get("label_names", ())))
-    found = replace(found, imagenet=config["num_classes"] == 1000)
-    plain = (
-        re.fullmatch(r"(wide_)?resnet(18|34|50|101|152)(_2)?", config["architecture"]) and "model_args" not in config
+    settings = config["pretrained_cfg"]
+    is_resnet = re.fullmatch(r"(wide_)?resnet(18|34|50|101|152)(_2)?", config["architecture"])
+    return Classifier(
+        kind="resnet" if is_resnet and "model_args" not in config else "timm",
+        path=folder,
+        scale=(tuple(settings["mean"]), tuple(settings["std"])),
+        size=int(settings["input_size"][-1]),
+        crop=float(settings.get("crop_pct", 1)),
+        labels=tuple(config.get("label_names", ())),
+        imagenet=config["num_classes"] == 1000,
     )
-    return replace(found, kind="resnet") if plain else found
 
 
-def _json(path: Path) -> Any:
+def _read_json(path: Path) -> Any:
     return json.loads(read_text(path, max_bytes=_MAX_BYTES))
 
 
+def find_labels(classifier: Classifier, file: str | Path | None, context: InstallContext) -> tuple[str, ...]:
+    if file and str(file) != "imagenet":
+        return labels_in(folders.expand(file))
+    if not file and (classifier.labels or not classifier.imagenet):
+        return classifier.labels
+    try:
+        return labels_in(hub.fetch(_MODEL_WITH_LABELS, "config.json", context))
+    except HpcenvError as error:
+        context.progress.warn(f"classes are shown by number, unless you give --labels: {error.message}")
+        return ()
+
+
 def labels_in(path: Path) -> tuple[str, ...]:
-    """One on each line, or the `id2label` of a config.json."""
+    """Read one label from each line, or a JSON list, or the `id2label` of a config.json."""
     if path.suffix != ".json":
         return tuple(line.strip() for line in read_text(path, max_bytes=_MAX_BYTES).strip().splitlines())
     try:
-        names = _json(path)
-        names = names if isinstance(names, list) else names["id2label"]
-        return tuple(map(str, names if isinstance(names, list) else (names[str(n)] for n in range(len(names)))))
+        names = _read_json(path)
+        if not isinstance(names, list):
+            names = names["id2label"]
+        if not isinstance(names, list):
+            names = [names[str(number)] for number in range(len(names))]
+        return tuple(map(str, names))
     except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path} holds no list of labels", fix="give a text file with a label on each line") from None
+        raise InputError(f"{path} has no list of labels", fix="give a text file with one label on each line") from None

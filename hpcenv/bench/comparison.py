@@ -1,153 +1,139 @@
-"""One set of results against another, and each node against its like."""
+"""Compare two sets of results, and each node with similar nodes."""
 
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Literal, TypeVar
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Any, Literal
 
 from hpcenv.bench import intervals
 from hpcenv.errors import InputError
 from hpcenv.spec.bench import BenchResult, Comparison, Difference, Ratio, Stack
 
-K = TypeVar("K", bound=Hashable)
-Workload = tuple[str, str, int]
-_CONDITIONS = (
-    "environment",
-    "lock",
-    "device",
-    "cpu",
-    "gpu",
-    "driver",
-    "threads",
-    "data_format",
-    "trainers",
-    "at_once",
-    "cluster",
-)
-# Jobs that share a node slow each other by less than this.
+Results = Sequence[BenchResult]
+WORKLOAD = ("model", "data_label", "batch_size")
+_SETTINGS = ("device", "cpu", "gpu", "driver", "threads", "data_format", "trainers", "at_once", "cluster")
+CONDITIONS = ("environment", "lock", *_SETTINGS)
+conditions = attrgetter(*CONDITIONS)
+# Jobs that share a node stay above this share of their normal speed.
 _SLOW_NODE = 0.75
 
 
-def grouped(results: Iterable[BenchResult], key: Callable[[BenchResult], K]) -> dict[K, list[BenchResult]]:
-    groups: dict[K, list[BenchResult]] = {}
+def group_by(results: Iterable[BenchResult], *fields: str) -> dict[Any, list[BenchResult]]:
+    groups = defaultdict(list)
     for result in results:
-        groups.setdefault(key(result), []).append(result)
-    return groups
+        groups[attrgetter(*fields)(result)].append(result)
+    return dict(groups)
 
 
-def workload(result: BenchResult) -> Workload:
-    return result.model, result.data_label, result.batch_size
+def measured(results: Results) -> list[BenchResult]:
+    return [result for result in results if result.status == "ok"]
 
 
-def conditions(result: BenchResult) -> tuple[object, ...]:
-    return tuple(getattr(result, name) for name in _CONDITIONS)
+def median_speed(results: Results) -> float:
+    return statistics.median(result.images_per_second or 0 for result in results)
 
 
-def _latest(results: Sequence[BenchResult]) -> dict[Workload, list[BenchResult]]:
-    """For each workload, what failed in its last run, and what was measured under the same conditions as the last.
-
-    Those from other conditions would be averaged in unseen.
-    """
-    found = {}
-    for key, runs in grouped(sorted(results, key=lambda one: one.created), workload).items():
-        measured = [one for one in runs if one.status == "ok"]
-        failed = [one for one in runs if one.status != "ok" and one.run == runs[-1].run]
-        found[key] = [*(one for one in measured if conditions(one) == conditions(measured[-1])), *failed]
-    return found
+def _latest(results: Results) -> dict[tuple[str, str, int], list[BenchResult]]:
+    """For each workload, keep the failures of its last run, and the measurements made under its latest conditions."""
+    latest = {}
+    for workload, runs in group_by(sorted(results, key=attrgetter("created")), *WORKLOAD).items():
+        good = measured(runs)
+        # Results from other conditions would change the average without the user noticing.
+        latest[workload] = [result for result in good if conditions(result) == conditions(good[-1])]
+        latest[workload] += [result for result in runs if result.status != "ok" and result.run == runs[-1].run]
+    return latest
 
 
 def compare(
-    names: tuple[str, str],
-    baseline: Sequence[BenchResult],
-    candidate: Sequence[BenchResult],
-    stacks: Mapping[str, Stack],
-    tolerance: float,
+    names: tuple[str, str], baseline: Results, candidate: Results, stacks: Mapping[str, Stack], tolerance: float
 ) -> Comparison:
     before, after = _latest(baseline), _latest(candidate)
-    shared = sorted(key for key in before.keys() & after.keys() if any(one.status == "ok" for one in before[key]))
+    shared = sorted(workload for workload in before.keys() & after.keys() if measured(before[workload]))
     if not shared:
-        raise InputError(
-            f"{names[0]} has measured no model, data and batch size that {names[1]} has run",
-            fix="run both in one sweep, with `hpcenv bench run FIRST SECOND`",
-        )
-    ratios = tuple(_ratio(key, before[key], after[key], tolerance) for key in shared)
-    old, new = ([one for key in shared for one in side[key]] for side in (before, after))
+        message = f"{names[0]} has no measurement with the same model, data and batch size as {names[1]}"
+        raise InputError(message, fix="run both together, with `hpcenv bench run FIRST SECOND`")
+    ratios = tuple(_ratio(before[workload], after[workload], tolerance) for workload in shared)
+    old = [result for workload in shared for result in before[workload]]
+    new = [result for workload in shared for result in after[workload]]
     notes = []
-    if any(1 in one.runs for one in ratios):
-        notes.append("an interval from one run cannot show how runs differ: `bench run --repeat 3` gives one that does")
-    if left := len(baseline) + len(candidate) - len(old) - len(new):
-        notes.append(f"left out {left} results with no counterpart, or from other conditions than the latest")
+    if any(1 in ratio.runs for ratio in ratios):
+        notes.append("one run cannot show how much runs differ; for a better interval, use `bench run --repeat 3`")
+    ignored = len(baseline) + len(candidate) - len(old) - len(new)
+    if ignored:
+        notes.append(f"ignored {ignored} results that have no match on the other side, or are from older conditions")
     return Comparison(
         baseline=names[0],
         candidate=names[1],
         tolerance=tolerance,
-        regression=any(one.verdict in ("slower", "broken") for one in ratios),
+        regression=any(ratio.verdict in ("slower", "broken") for ratio in ratios),
         ratios=ratios,
-        differences=tuple(_differences(old, new, stacks)),
+        differences=_differences(_describe(old, stacks), _describe(new, stacks)),
         notes=tuple(notes),
     )
 
 
-def _ratio(key: Workload, before: Sequence[BenchResult], after: Sequence[BenchResult], tolerance: float) -> Ratio:
-    old, new = ([one for one in side if one.status == "ok"] for side in (before, after))
-    first = intervals.estimate(old)
-    about = {"model": key[0], "data": key[1], "batch_size": key[2], "baseline": first.value}
-    if len(new) < len(after):
-        return Ratio.model_validate(about | {"candidate": None, "runs": (len(old), 0), "verdict": "broken"})
-    second = intervals.estimate(new)
-    low, high = intervals.interval(first, second) or (None, None)
-    about |= {"candidate": second.value, "ratio": second.value / first.value, "low": low, "high": high}
-    return Ratio.model_validate(about | {"runs": (len(old), len(new)), "verdict": _verdict(low, high, tolerance)})
+def _ratio(before: Results, after: Results, tolerance: float) -> Ratio:
+    old = measured(before)
+    baseline = intervals.estimate(old)
+    fields: dict[str, Any] = {"model": old[0].model, "data": old[0].data_label, "batch_size": old[0].batch_size}
+    if len(measured(after)) < len(after):
+        return Ratio(**fields, baseline=baseline.value, candidate=None, runs=(len(old), 0), verdict="broken")
+    candidate = intervals.estimate(after)
+    low, high = intervals.interval(baseline, candidate) or (None, None)
+    fields |= {"baseline": baseline.value, "candidate": candidate.value, "ratio": candidate.value / baseline.value}
+    return Ratio(**fields, runs=(len(old), len(after)), low=low, high=high, verdict=_verdict(low, high, tolerance))
 
 
 def _verdict(low: float | None, high: float | None, tolerance: float) -> Literal["slower", "faster", "same", "unclear"]:
-    least, most = 1 - tolerance, 1 / (1 - tolerance)
+    lowest, highest = 1 - tolerance, 1 / (1 - tolerance)
     if low is None or high is None:
         return "unclear"
-    if high < least or low > most:
-        return "slower" if high < least else "faster"
-    return "same" if least <= low and high <= most else "unclear"
+    if high < lowest:
+        return "slower"
+    if low > highest:
+        return "faster"
+    return "same" if lowest <= low and high <= highest else "unclear"
 
 
-def _differences(
-    old: Sequence[BenchResult], new: Sequence[BenchResult], stacks: Mapping[str, Stack]
-) -> Iterator[Difference]:
-    def described(side: Sequence[BenchResult]) -> dict[str, str]:
-        stack = stacks.get(max(side, key=lambda one: one.created).lock, Stack())
-        values = {name: {getattr(one, name) for one in side} - {None} for name in ("framework", "node", *_CONDITIONS)}
-        own = {
-            name: ", ".join(sorted(map(str, found)))
-            for name, found in values.items()
-            if name not in ("environment", "lock")
-        }
-        own |= {"modules": " ".join(stack.modules), "image": stack.image or ""}
-        own |= {f"variable {name}": value for name, value in stack.variables.items()}
-        return own | {f"package {name}": version for name, version in stack.packages.items()}
-
-    first, second = described(old), described(new)
-    for what in first | second:
-        was, now = first.get(what, ""), second.get(what, "")
-        if what.startswith("package ") and was.partition(" ")[0] != now.partition(" ")[0]:
-            was, now = was.partition(" ")[0], now.partition(" ")[0]
-        if was != now:
-            yield Difference(what=what, baseline=was or None, candidate=now or None)
+def _describe(results: Results, stacks: Mapping[str, Stack]) -> dict[str, str]:
+    """List the hardware, settings and software that these results were measured with."""
+    description = {}
+    for name in ("framework", "node", *_SETTINGS):
+        values = {getattr(result, name) for result in results} - {None}
+        description[name] = ", ".join(sorted(map(str, values)))
+    stack = stacks.get(max(results, key=attrgetter("created")).lock, Stack())
+    description |= {"modules": " ".join(stack.modules), "image": stack.image or ""}
+    description |= {f"variable {name}": value for name, value in stack.variables.items()}
+    return description | {f"package {name}": version for name, version in stack.packages.items()}
 
 
-def node_shares(results: Iterable[BenchResult]) -> dict[str, float]:
-    """Each node's throughput as a share of what is usual for its hardware, on the same work and stack."""
-    shares: dict[str, list[float]] = {}
-    measured = (one for one in results if one.status == "ok" and one.node and one.trainers == 1)
-    # A node's driver may be the very thing that is wrong with it.
-    for alike in grouped(
-        measured, lambda one: (workload(one), conditions(one.model_copy(update={"driver": None})))
-    ).values():
-        speeds = {
-            str(node): statistics.median(one.images_per_second or 0 for one in runs[-5:])
-            for node, runs in grouped(alike, lambda one: one.node).items()
-        }
-        for node, speed in speeds.items() if len(speeds) > 1 else ():
-            shares.setdefault(node, []).append(speed / statistics.median_high(speeds.values()))
-    return {node: statistics.geometric_mean(found) for node, found in sorted(shares.items())}
+def _differences(baseline: dict[str, str], candidate: dict[str, str]) -> tuple[Difference, ...]:
+    differences = []
+    for what in baseline | candidate:
+        old, new = baseline.get(what, ""), candidate.get(what, "")
+        # The build or hash after a package's version is shown only if the versions are equal.
+        old_version, new_version = old.partition(" ")[0], new.partition(" ")[0]
+        if what.startswith("package ") and old_version != new_version:
+            old, new = old_version, new_version
+        if old != new:
+            differences.append(Difference(what=what, baseline=old or None, candidate=new or None))
+    return tuple(differences)
 
 
-def slow_nodes(results: Iterable[BenchResult]) -> dict[str, float]:
+def node_shares(results: Results) -> dict[str, float]:
+    """Return each node's throughput as a share of what is normal for the same hardware, work and software."""
+    on_one_node = [result for result in measured(results) if result.node and result.trainers == 1]
+    # The driver is left out, because it may be what is wrong with a node.
+    fields = [name for name in (*WORKLOAD, *CONDITIONS) if name != "driver"]
+    shares = defaultdict(list)
+    for similar in group_by(on_one_node, *fields).values():
+        speeds = {node: median_speed(runs[-5:]) for node, runs in group_by(similar, "node").items()}
+        if len(speeds) > 1:
+            for node, speed in speeds.items():
+                shares[node].append(speed / statistics.median_high(speeds.values()))
+    return {node: statistics.geometric_mean(shares[node]) for node in sorted(shares)}
+
+
+def slow_nodes(results: Results) -> dict[str, float]:
     return {node: share for node, share in node_shares(results).items() if share < _SLOW_NODE}

@@ -1,58 +1,77 @@
-"""The stored results of benchmarks."""
+"""Collect the results of benchmark jobs, and load the stored ones."""
 
 import contextlib
-from pathlib import Path
+import time
+from collections.abc import Sequence
 
-from hpcenv.bench import outcomes
+from hpcenv.bench.comparison import slow_nodes
+from hpcenv.bench.outcomes import read_results
 from hpcenv.bench.plans import Plan
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
 from hpcenv.launch.status import statuses
-from hpcenv.redact import Redactor
-from hpcenv.spec.bench import Pool
+from hpcenv.launch.wait import wait_for_job
+from hpcenv.spec.bench import BenchRun, Pool
 from hpcenv.spec.job import JobFolder, JobRecord
 from hpcenv.store import benchmarks, files
 from hpcenv.workspace import Workspace
 
 
 def load_history(workspace: Workspace) -> Pool:
-    """Every result, with those of any job that has ended since they were last read."""
-    collect(workspace)
+    """Load every result, including those of jobs that have ended since the last call."""
+    _collect_ended(workspace)
     return benchmarks.read_folder(workspace.layout.benchmarks, workspace.progress)
 
 
-def collect(workspace: Workspace, *, quiet: bool = False) -> set[str | None]:
-    """Keep the results of jobs that have ended. Returns those of which a file is still awaited."""
-    entries, late = [], set()
-    # A job's copy of the programs goes once there is nothing more to collect.
-    for path in workspace.layout.jobs.glob("*-bench-*/programs"):
+def wait_for_results(run: str, job_ids: Sequence[str], expected: int, workspace: Workspace) -> BenchRun:
+    try:
+        for job_id in job_ids:
+            wait_for_job(job_id, workspace)
+        while _collect_ended(workspace, quiet=True).intersection(job_ids):
+            time.sleep(1)
+    except KeyboardInterrupt:
+        workspace.progress.note("to get the results when the jobs have ended, run `hpcenv bench list`")
+        raise
+    results = tuple(result for result in load_history(workspace).results if result.run == run)
+    if len(results) < expected:
+        workspace.progress.warn(f"{expected - len(results)} of {expected} runs were cancelled or never started")
+    for node, share in slow_nodes(results).items():
+        workspace.progress.warn(f"{node} is slow: it has {share:.0%} of the speed of similar nodes")
+    states = {result.status for result in results}
+    ok = len(results) == expected and "ok" in states and "failed" not in states
+    return BenchRun(ok=ok, run=run, job_ids=tuple(job_ids), results=results)
+
+
+def _collect_ended(workspace: Workspace, *, quiet: bool = False) -> set[str | None]:
+    """Store the results of jobs that have ended. Return the ids of those whose files have not all arrived."""
+    jobs = []
+    # A job's copy of the programs is deleted once there is nothing more to collect.
+    for programs in workspace.layout.jobs.glob("*-bench-*/programs"):
         with contextlib.suppress(HpcenvError):
-            if (record := _record(path.parent)).job_id:
-                entries.append((JobFolder(path=path.parent), record))
-    states = statuses(entries, workspace.jobs, workspace.progress)
-    for (folder, record), status in zip(entries, states, strict=True):
+            record = files.load(programs.with_name("job.json"), JobRecord, fix="")
+            if record.job_id:
+                jobs.append((JobFolder(path=programs.parent), record))
+    late = set()
+    for (folder, record), status in zip(jobs, statuses(jobs, workspace.jobs, workspace.progress), strict=True):
         if status.ended and _collect(folder, workspace):
             late.add(record.job_id)
         if not quiet and (not status.ended or record.job_id in late):
-            workspace.progress.note(f"job {record.job_id} is {status.state.lower()}, and has results still to come")
+            workspace.progress.note(f"job {record.job_id} is {status.state.lower()}; more results will come")
     return late
-
-
-def _record(folder: Path) -> JobRecord:
-    return files.load(folder / "job.json", JobRecord, fix="")
 
 
 def _collect(folder: JobFolder, workspace: Workspace) -> bool:
-    scrub = Redactor(names=(), homes=(), values=Redactor.of_this_user().values)
+    """Store the results of one job, and return whether some of its files may still arrive."""
     try:
-        plan, record = files.load(folder.path / "plan.json", Plan, fix=""), _record(folder.path)
-        results, late = outcomes.of_job(plan, folder, record, scrub)
+        plan = files.load(folder.path / "plan.json", Plan, fix="")
+        record = files.load(folder.path / "job.json", JobRecord, fix="")
+        results, is_late = read_results(plan, folder, record)
     except (HpcenvError, ValueError, LookupError) as error:
-        workspace.progress.warn(f"the results in {folder.path} cannot be read: {error}")
+        workspace.progress.warn(f"cannot read the results in {folder.path}: {error}")
         return False
     if results:
         benchmarks.write_into(workspace.layout.benchmarks, Pool(stacks=plan.stacks, results=tuple(results)))
-    # Until the record has its state, that the job has ended is only a guess.
-    if record.state and not late:
+    # Until the record has a state, it is only a guess that the job has ended.
+    if record.state and not is_late:
         delete_tree(folder.path / "programs")
-    return late
+    return is_late

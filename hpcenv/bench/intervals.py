@@ -1,5 +1,6 @@
-"""How sure a ratio of two throughputs is: Welch's interval, on logarithms."""
+"""The confidence interval of a ratio of two throughputs: Welch's interval, on logarithms."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -15,29 +16,31 @@ _BLOCKS = 5
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    variance: float
-    """Of the logarithm of the value."""
-    freedom: int
+    log_variance: float
+    degrees_of_freedom: int
 
 
 def estimate(runs: Sequence[BenchResult]) -> Estimate:
-    """From how runs differ. Of a single run, from stretches of it: steps side by side are slow or fast together."""
+    """Estimate the throughput. A single run is cut into blocks, because neighbouring steps are not independent."""
     logs = [math.log(run.images_per_second or 1) for run in runs]
-    value, steps = math.exp(statistics.fmean(logs)), runs[0].step_seconds
+    value = math.exp(statistics.fmean(logs))
     if len(runs) == 1:
+        steps = runs[0].step_seconds
         count = min(_BLOCKS, len(steps))
-        blocks = (steps[len(steps) * n // count : len(steps) * (n + 1) // count] for n in range(count))
-        logs = [math.log(statistics.fmean(block)) for block in blocks]
+        edges = [len(steps) * block // count for block in range(count + 1)]
+        logs = [math.log(statistics.fmean(steps[start:end])) for start, end in itertools.pairwise(edges)]
     return Estimate(value, statistics.variance(logs) / len(logs) if len(logs) > 1 else 0, len(logs) - 1)
 
 
 def interval(baseline: Estimate, candidate: Estimate) -> tuple[float, float] | None:
-    """At 95%, of the candidate over the baseline. None if either is a single step."""
-    if not (baseline.freedom and candidate.freedom):
+    """Return the 95% interval of candidate / baseline, or None if either has only one step."""
+    if not (baseline.degrees_of_freedom and candidate.degrees_of_freedom):
         return None
-    ratio, variance = candidate.value / baseline.value, baseline.variance + candidate.variance
-    shares = sum(one.variance**2 / one.freedom for one in (baseline, candidate))
-    freedom = variance**2 / shares if shares else 1
-    # Rounding the degrees of freedom down errs on the wide side.
-    factor = math.exp(min(_T[max(key for key in _T if key <= freedom + 1e-6)] * math.sqrt(variance), 20))
+    variance = baseline.log_variance + candidate.log_variance
+    denominator = sum(side.log_variance**2 / side.degrees_of_freedom for side in (baseline, candidate))
+    degrees = variance**2 / denominator if denominator else 1
+    # Rounding the degrees of freedom down makes the interval wider, never narrower.
+    t = _T[max(row for row in _T if row <= degrees + 1e-6)]
+    factor = math.exp(min(t * math.sqrt(variance), 20))
+    ratio = candidate.value / baseline.value
     return ratio / factor, ratio * factor

@@ -1,11 +1,12 @@
 """The jobs that benchmarks and classifications run in."""
 
-import functools
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from hpcenv.bench import plans
-from hpcenv.bench.plans import Plan
+from hpcenv import folders
+from hpcenv.bench.plans import Plan, Task
 from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate
 from hpcenv.launch.nodes import matching_nodes
@@ -15,35 +16,36 @@ from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Confirm
 from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build
-from hpcenv.spec.frameworks import (
-    framework_titles,
-)
-from hpcenv.spec.job import Array, Job, Step
+from hpcenv.spec.frameworks import framework_titles
+from hpcenv.spec.job import Array, Job, JobFolder, Step
 from hpcenv.spec.resources import Resources, megabytes
 from hpcenv.spec.roles import Role
+from hpcenv.store import files
+from hpcenv.verify.node_jobs import request_per_node
+from hpcenv.verify.stage import copy_programs
 from hpcenv.workspace import Workspace
 
 
-def request_for(
-    resources: Resources | None, device: Device | None, usual: Resources, workspace: Workspace, *, here: bool
+def request_and_device(
+    resources: Resources | None, device: Device | None, defaults: Resources, workspace: Workspace, *, here: bool
 ) -> tuple[Resources, Device]:
     asked = resources or Resources()
-    device = device or ("gpu" if asked.gpu_request() else "cpu")
+    if device is None:
+        device = "gpu" if asked.gpu_request() else "cpu"
     if here:
-        return Resources(
-            job_name=asked.job_name or usual.job_name, time=asked.time, cpus_per_task=asked.cpus_per_task
-        ), device
+        name = asked.job_name or defaults.job_name
+        return Resources(job_name=name, time=asked.time, cpus_per_task=asked.cpus_per_task), device
     if device == "gpu":
         asked = asked.over(Resources(gres="gpu:1"))
-    return workspace.site.apply(asked).over(usual), device
+    return workspace.site.apply(asked).over(defaults), device
 
 
-def with_framework(name: str, request: Resources | None, workspace: Workspace, *, needed: bool = True) -> Build:
+def runnable_build(name: str, request: Resources | None, workspace: Workspace, *, needs_framework: bool) -> Build:
     build = build_for_job(name, request, workspace, ignore_misfit=False)
-    if not build.python or (needed and not build.framework):
+    if not build.python or (needs_framework and not build.framework):
+        missing = framework_titles() if build.python else "Python 3.6 or later"
         raise InputError(
-            f"{name} has no {framework_titles() if build.python else 'Python 3.6 or later'}",
-            fix="name another environment; `hpcenv list` shows each one's framework",
+            f"{name} has no {missing}", fix="use another environment; `hpcenv list` shows their frameworks"
         )
     return build
 
@@ -52,63 +54,76 @@ def command_for(build: Build, program: str) -> tuple[str, ...]:
     return ("sh", "-c", f'exec "$0" -B "$HPCENV_JOB_DIR/programs/{program}" "$HPCENV_JOB_DIR"', str(build.python))
 
 
-def as_array(plan: Plan, builds: Sequence[Build], request: Resources, at_once: int) -> Iterator[tuple[Job, Plan]]:
-    steps = tuple(
-        Step(
-            command=command_for(build, "run_benchmark.py"),
-            build=build,
-            tasks=tuple(index for index, task in enumerate(plan.tasks) if task.environment == build.name),
-        )
-        for build in builds
-    )
-    yield Job(steps=steps, resources=request, array=Array.checked(f"0-{len(plan.tasks) - 1}%{at_once}")), plan
-
-
-def with_trainers(
-    plan: Plan, builds: Sequence[Build], request: Resources, workspace: Workspace
-) -> Iterator[tuple[Job, Plan]]:
-    """The flags for CPUs, memory and GPUs are each trainer's."""
-    gpus, cpus = request.gpu_request(), request.cpus_per_task or 1
-    memory = megabytes(request.mem) if request.mem else request.mem_per_cpu and megabytes(request.mem_per_cpu) * cpus
-    each = dict.fromkeys(("cpus_per_task", "mem", "mem_per_cpu", "gres", "gpus", "gpus_per_node"))
-    for task in plan.tasks:
-        build = next(one for one in builds if one.name == task.environment)
-        role = Role(
-            name="trainer",
-            command=command_for(build, "run_benchmark.py"),
-            build=build,
-            tasks=task.case.trainers,
-            cpus=cpus,
-            memory_mb=memory or None,
-            gpus=int(bool(gpus)),
-            gpu_type=gpus and gpus.model,
-        )
-        roles, (part,) = allocate([role], request.model_copy(update=each), workspace.site)
-        yield Job(roles=tuple(roles), resources=part), plan.model_copy(update={"tasks": (task,)})
-
-
-def on_each_node(request: Resources, confirm: Confirm | None, *, here: bool) -> list[Resources]:
-    if here:
-        raise InputError("--each-node needs Slurm, and one trainer", fix="leave it out")
-    nodes = {node.name: node.kind.partition for node in reversed(matching_nodes(request)) if node.in_service}
-    if not nodes:
-        raise InputError("none of those nodes is in service", fix="see `sinfo -R`, or name another partition")
+def on_each_node(request: Resources, confirm: Confirm | None) -> list[Resources]:
+    requests = request_per_node(matching_nodes(request), request)
     if confirm:
-        confirm(f"This submits {len(nodes)} jobs, one to each node: {request}")
-    common = {key: value for key, value in request.options().items() if key != "exclude"}
-    return [Resources.from_options(common | {"nodelist": name, "partition": nodes[name]}) for name in sorted(nodes)]
+        confirm(f"This submits {len(requests)} jobs, one to each node: {request}")
+    return [requests[name] for name in sorted(requests)]
 
 
-def launch(
-    job: Job, plan: Plan, script: Path | None, after: Sequence[str], workspace: Workspace, *, here: bool, wait: bool
-) -> str:
-    if after and here:
-        wait_for_job(after[0], workspace)
-    elif after:
-        job = job.model_copy(
-            update={"resources": job.resources.over(Resources(sbatch=(f"--dependency=afterany:{after[0]}",)))}
-        )
-    if here and job.resources.cpus_per_task:
-        job = job.model_copy(update={"variables": {"HPCENV_BENCH_CPUS": str(job.resources.cpus_per_task)}})
-    prepare = functools.partial(plans.stage, plan, script)
-    return str(submit_job(job, "bench", workspace, here=here, attached=wait, prepare=prepare).job_id)
+@dataclass(frozen=True)
+class Benchmark:
+    """A plan, with all that is needed to submit it."""
+
+    plan: Plan
+    builds: dict[str, Build]
+    script: Path | None
+    binds: tuple[str, ...]
+    workspace: Workspace
+    here: bool
+    wait: bool
+
+    def submit_array(self, request: Resources, at_once: int) -> str:
+        steps = []
+        for name, build in self.builds.items():
+            indexes = tuple(index for index, task in enumerate(self.plan.tasks) if task.environment == name)
+            steps.append(Step(command=command_for(build, "run_benchmark.py"), build=build, tasks=indexes))
+        array = Array.checked(f"0-{len(self.plan.tasks) - 1}%{at_once}")
+        return self._submit(Job(steps=tuple(steps), resources=request, array=array), self.plan.tasks)
+
+    def submit_distributed(self, request: Resources) -> list[str]:
+        """Submit a job for each task. They run one after another, as the tasks of an array do."""
+        job_ids: list[str] = []
+        # The flags for CPUs, memory and GPUs describe each trainer, not the job.
+        per_trainer = dict.fromkeys(("cpus_per_task", "mem", "mem_per_cpu", "gres", "gpus", "gpus_per_node"))
+        for task in self.plan.tasks:
+            role = _trainer_role(self.builds[task.environment], task.case.trainers, request)
+            roles, (resources,) = allocate([role], request.model_copy(update=per_trainer), self.workspace.site)
+            if job_ids and self.here:
+                wait_for_job(job_ids[-1], self.workspace)
+            elif job_ids:
+                resources = resources.over(Resources(sbatch=(f"--dependency=afterany:{job_ids[-1]}",)))
+            job_ids.append(self._submit(Job(roles=tuple(roles), resources=resources), [task]))
+        return job_ids
+
+    def _submit(self, job: Job, tasks: Sequence[Task]) -> str:
+        def prepare(folder: JobFolder) -> None:
+            copy_programs(folders.NODE_PROGRAMS / "bench", folder.path / "programs")
+            if self.script:
+                shutil.copyfile(self.script, folder.path / "hpcenv_script.py")
+            plan = self.plan.model_copy(update={"tasks": tuple(tasks)})
+            files.write_atomically(folder.path / "plan.json", plan.model_dump_json())
+
+        data_folders = sorted({task.work["folder"] for task in tasks} - {None})
+        cpus = job.resources.cpus_per_task
+        variables = {"HPCENV_BENCH_CPUS": str(cpus)} if self.here and cpus else {}
+        job = job.model_copy(update={"binds": (*self.binds, *data_folders), "variables": variables})
+        return str(submit_job(job, "bench", self.workspace, here=self.here, attached=self.wait, prepare=prepare).job_id)
+
+
+def _trainer_role(build: Build, trainers: int, request: Resources) -> Role:
+    gpus = request.gpu_request()
+    cpus = request.cpus_per_task or 1
+    memory = megabytes(request.mem) if request.mem else None
+    if request.mem_per_cpu:
+        memory = megabytes(request.mem_per_cpu) * cpus
+    return Role(
+        name="trainer",
+        command=command_for(build, "run_benchmark.py"),
+        build=build,
+        tasks=trainers,
+        cpus=cpus,
+        memory_mb=memory,
+        gpus=1 if gpus else 0,
+        gpu_type=gpus.model if gpus else None,
+    )

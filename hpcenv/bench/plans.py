@@ -1,24 +1,23 @@
-"""What a benchmark job is to run, as its folder keeps it."""
+"""The plan of a benchmark: the tasks that its job runs, as stored in the job's folder."""
 
 import hashlib
-import shutil
+import itertools
+import secrets
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from hpcenv import folders
-from hpcenv.bench.architectures import MODELS
 from hpcenv.bench.datasets import DATA_SETS
-from hpcenv.errors import InputError, suggest
+from hpcenv.bench.sweeps import Work
+from hpcenv.errors import InputError
+from hpcenv.launch import slurm
 from hpcenv.spec.bench import Case, Stack
 from hpcenv.spec.build import Build
-from hpcenv.spec.job import JobFolder
+from hpcenv.spec.frameworks import FRAMEWORKS, framework_titles
 from hpcenv.spec.model import FormatVersion, Model
-from hpcenv.spec.packages import Package, version_in_detail
-from hpcenv.store import files
+from hpcenv.spec.packages import version_in_detail
+from hpcenv.workspace import Workspace
 
-# Small images are padded to this for a model that needs it, as LeNet's own were.
-_PADDED = 32
+_MAX_TASKS = 1000
 
 
 class Task(Model):
@@ -38,56 +37,55 @@ class Plan(Model):
     tasks: tuple[Task, ...]
 
 
-def model_named(name: str) -> str:
-    known = {"resnet18": "resnet", "vgg": "vgg16", "vggnet": "vgg16", "dnn": "dense"}.get(name.lower(), name.lower())
-    if known not in MODELS:
-        otherwise = f"use one of: {', '.join(MODELS)}; or give a script of your own with --script"
-        raise InputError(f"there is no model {name!r}", fix=suggest(name, MODELS, otherwise=otherwise))
-    return known
+def make_plan(
+    builds: Sequence[Build], cases: dict[Case, Work], repeat: int, workspace: Workspace, *, here: bool
+) -> Plan:
+    """Make a task for each case in each build."""
+    if not 0 < len(builds) * len(cases) * repeat <= _MAX_TASKS:
+        fix = "change the number of environments, models, batch sizes or repeats"
+        raise InputError(f"a benchmark must have 1 to {_MAX_TASKS} runs", fix=fix)
+    stacks = {}
+    tasks_by_build = []
+    for build in builds:
+        stack = _stack_of(build, workspace)
+        lock = hashlib.sha256(stack.model_dump_json().encode()).hexdigest()[:12]
+        stacks[lock] = stack
+        on_cpu = not build.gpu and any(other.gpu for other in builds) and any(case.device == "gpu" for case in cases)
+        if on_cpu:
+            workspace.progress.note(f"{build.name} is built for the CPU, so it runs on the CPU for comparison")
+        tasks_by_build.append([_task(build, lock, case, work, on_cpu=on_cpu) for case, work in cases.items()])
+    # The builds take turns, so that a busy period affects them all equally.
+    tasks = tuple(itertools.chain(*zip(*tasks_by_build, strict=True))) * repeat
+    cluster = None if here else slurm.cluster_name()
+    return Plan(run=f"r{secrets.token_hex(4)}", cluster=cluster, stacks=stacks, tasks=tasks)
 
 
-def script_name(script: Path) -> str:
-    """With a hash, so that results from before an edit are not taken for the same work."""
-    return f"{script.stem}@{hashlib.sha256(script.read_bytes()).hexdigest()[:8]}"
-
-
-def work_of(case: Case, folder: Path | None) -> dict[str, Any]:
-    model, data = MODELS[case.model], DATA_SETS[case.data]
-    side = data.side or model.crop
-    if model.smallest > max(side, _PADDED):
-        raise InputError(
-            f"{case.model} needs images of at least {model.smallest} pixels a side, and {case.data} has {side}",
-            fix="use --data imagenet or --data flowers",
-        )
-    shape = data.channels, max(side, model.smallest)
-    layers = model.layers(shape, data.classes)
-    if case.batch_size == 1 and any(layer["op"] == "norm" and layer["flat"] for layer in layers):
-        raise InputError(f"{case.model} normalises over its batch, which needs two images", fix="use --batch-size 2")
-    return {"layers": layers, "shape": shape, "classes": data.classes, "folder": folder and str(folder)}
-
-
-def stack_of(build: Build, packages: Sequence[Package]) -> tuple[str, Stack]:
-    stack = Stack(
-        packages={package.name: version_in_detail(package) for package in sorted(packages, key=lambda one: one.name)},
+def _stack_of(build: Build, workspace: Workspace) -> Stack:
+    spec = workspace.stored_spec(build)
+    packages = spec.recipe.pins.packages if spec and spec.recipe.pins else build.packages
+    by_name = sorted(packages, key=lambda package: package.name)
+    return Stack(
+        packages={package.name: version_in_detail(package) for package in by_name},
         modules=build.modules.load if build.modules else (),
         variables=build.variables,
-        image=build.image and (build.image.digest or build.image.sif_sha256),
+        image=(build.image.digest or build.image.sif_sha256) if build.image else None,
     )
-    return hashlib.sha256(stack.model_dump_json().encode()).hexdigest()[:12], stack
 
 
-def copy_programs(folder: JobFolder) -> None:
-    """Copies, so that a queued job survives an upgrade of hpcenv."""
-    import importlib.util
-
-    shutil.copytree(folders.NODE_PROGRAMS / "bench", folder.path / "programs", ignore=shutil.ignore_patterns("_*"))
-    nvml = importlib.util.find_spec("pynvml")
-    if nvml and nvml.origin:
-        shutil.copyfile(nvml.origin, folder.path / "programs" / "pynvml.py")
-
-
-def stage(plan: Plan, script: Path | None, folder: JobFolder) -> None:
-    copy_programs(folder)
-    if script:
-        shutil.copyfile(script, folder.path / "hpcenv_script.py")
-    files.write_atomically(folder.path / "plan.json", plan.model_dump_json())
+def _task(build: Build, lock: str, case: Case, work: Work, *, on_cpu: bool) -> Task:
+    framework = build.framework.name if build.framework else None
+    if case.trainers > 1 and not (framework and FRAMEWORKS[framework].has_trainers):
+        needed = framework_titles(with_trainers=True)
+        raise InputError(f"--trainers needs {needed}, which {build.name} does not have", fix="remove --trainers")
+    if "layers" in work and not case.synthetic:
+        installed = {package.name.lower() for package in build.packages}
+        missing = " ".join(name for name in DATA_SETS[case.data].needs if name not in installed)
+        if missing:
+            raise InputError(f"{build.name} cannot read {case.data}", fix=f"run `hpcenv add {build.name} {missing}`")
+    return Task(
+        case=case.model_copy(update={"device": "cpu"}) if on_cpu else case,
+        environment=build.name,
+        framework=str(build.framework) if build.framework else None,
+        lock=lock,
+        work=work | {"framework": framework},
+    )

@@ -207,7 +207,7 @@ def test_a_model_of_ones_own(user, made, name, files):
         (["bench", "run", "tf2.0_cpu", "--batch-size=0"], "--batch-size"),
         (["bench", "run", "tf2.0_cpu", "--data-dir=."], "data_batch_1"),
         (["bench", "run", "tf2.0_cpu", "--trainers=2"], "Paddle or PyTorch"),
-        (["classify", "tf2.0_cpu", __file__], "not a whole JPEG or PNG"),
+        (["classify", "tf2.0_cpu", __file__], "not a valid JPEG or PNG"),
         (["classify", "tf2.0_cpu", CAT, "--model=gone.h5"], "there is no"),
     ],
 )
