@@ -43,7 +43,7 @@ class NodeJobs:
 
     def run(
         self, name: str, requests: Mapping[str, Resources], make_job: Callable[[JobFolder, Resources], Job]
-    ) -> contextlib.closing[Generator[fleet.Ending, None, None]]:
+    ) -> contextlib.closing[Generator[fleet.JobResult, None, None]]:
         """Yield each job as it ends. Leaving the `with` block cancels the rest."""
 
         def start(key: str) -> Job:
