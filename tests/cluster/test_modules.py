@@ -53,7 +53,8 @@ def test_with_no_modules_on_login_nodes_an_install_is_a_job_and_takes_slurm_flag
     user = logged_in(newcomer, "lmod").having(HPCENV_SITE=profile)
     create = ("create", "tiny.yml", "--module", "tool/1.0", "-A", "lab")
     job = re.search(r"submitted job (\d+)", user.hpcenv(*create).stderr)[1]
-    assert user.job_field(job, "Account") == "lab"
+    # The lab has no such account, and Slurm gives the job the default one.
+    assert "#SBATCH --account=lab\n" in user.shell("scontrol", "write", "batch_script", job, "-").stdout
     assert "already there" in user.hpcenv(*create).stderr
     assert "submitted job" in user.hpcenv("add", "tiny", "--conda", "bzip2", "-A", "lab").stderr
     assert "is intact" in user.hpcenv("repair", "tiny", "-A", "lab").stderr
