@@ -4,60 +4,6 @@ import importlib
 
 __version__ = "0.1.0"
 
-# Each name is imported on first use, and `typing` not at all, since `hpcenv run` must start quickly.
-_EXPORTS = {
-    "api.bench": ("run_benchmark",),
-    "api.bench_results": (
-        "benchmarks_as_csv",
-        "compare_benchmarks",
-        "export_benchmarks",
-        "import_benchmarks",
-        "list_benchmarks",
-        "report_benchmarks",
-    ),
-    "api.check": ("check",),
-    "api.classify": ("classify",),
-    "api.containers": ("build_container", "pull_container"),
-    "api.create": ("create", "plan"),
-    "api.environments": ("adopt", "info", "list_environments", "list_recipes"),
-    "api.explain": ("explain",),
-    "api.export": ("export_environment", "import_environment"),
-    "api.interactive": ("attach", "serve", "shell"),
-    "api.job_files": ("submit_file",),
-    "api.jobs": ("cancel", "job_status", "list_jobs", "logs", "wait"),
-    "api.remove": ("clean", "remove"),
-    "api.run": ("activate", "command_line", "register_kernel", "render_script", "run", "write_module"),
-    "api.site": ("gpus", "init_site", "probe_site", "show_site"),
-    "api.submit": ("submit",),
-    "api.update": ("add", "lock", "repair", "rollback"),
-    "api.verify": ("verify_environments",),
-    "errors": ("HpcenvError", "InputError", "ProcessError"),
-    "planner.targets": ("imagined_target",),
-    "progress": ("Progress", "Task"),
-    "spec.bench": ("BenchListing", "BenchPage", "BenchResult", "BenchRun", "Classification", "Comparison", "Pooled"),
-    "spec.finding": ("Explanation", "Finding"),
-    "spec.gpu": ("GpuInventory",),
-    "spec.report": ("Check", "Report"),
-    "spec.resources": ("Resources",),
-    "spec.results": (
-        "Cleaning",
-        "Environment",
-        "Fit",
-        "JobListing",
-        "JobStatus",
-        "Listing",
-        "Logs",
-        "Plan",
-        "RecipeListing",
-        "Removal",
-        "Service",
-        "SiteSummary",
-        "Submitted",
-        "Verification",
-        "Written",
-    ),
-    "spec.target": ("Target",),
-}
 __all__ = [
     "BenchListing", "BenchPage", "BenchResult", "BenchRun", "Check", "Classification", "Cleaning", "Comparison",
     "Environment", "Explanation", "Finding", "Fit", "GpuInventory", "HpcenvError", "InputError", "JobListing",
@@ -71,6 +17,7 @@ __all__ = [
     "serve", "shell", "show_site", "submit", "submit_file", "verify_environments", "wait", "write_module",
 ]  # fmt: skip
 
+# Only type checkers run these imports. `hpcenv run` must start quickly, and even importing `typing` is too slow.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from hpcenv.api.bench import run_benchmark
@@ -127,9 +74,14 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        for module, names in _EXPORTS.items():
-            if name in names:
-                return getattr(importlib.import_module(f"hpcenv.{module}"), name)
+        """Import a public name on first use, from the module that the imports above give for it."""
+        if name in __all__:
+            import ast
+
+            for node in ast.walk(ast.parse(__spec__.loader.get_source(__name__))):
+                if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
+                    globals()[name] = getattr(importlib.import_module(node.module), name)
+                    return globals()[name]
         raise AttributeError(f"module 'hpcenv' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

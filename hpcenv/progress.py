@@ -7,22 +7,22 @@ Confirm = Callable[[str], None]
 
 
 class Task:
-    """One step that is under way."""
+    """One step that is running."""
 
     def update(self, *, done: float | None = None, total: float | None = None, detail: str | None = None) -> None:
-        """Say how far the step has come."""
+        """Report how much of the step is done."""
 
 
 class Progress:
     """Receives notes and progress. This one discards them: subclass it to show them."""
 
     def note(self, message: str) -> None:
-        """A choice made for the user, or a change of state."""
+        """Report a choice made for the user, or a change of state."""
 
     def warn(self, message: str) -> None:
-        """Something that is probably not what the user wants."""
+        """Report something that is probably not what the user wants."""
 
     @contextmanager
     def task(self, description: str, *, in_bytes: bool = False) -> Iterator[Task]:
-        """A step that lasts as long as the `with` block."""
+        """Report a step that lasts as long as the `with` block."""
         yield Task()

@@ -56,8 +56,8 @@ _SECRETS = {
     # Tokens that are known by their look.
     r"\b(?:hf_[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|pypi-|nvapi-|xox[a-z]-)[\w-]{16,})": HIDDEN,
     r"\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)": HIDDEN,
-    r"(?<![\w.+-])[\w.+-]{1,64}@(?:[A-Za-z][\w-]*\.)+[A-Za-z]{2,}\b": "<email>",
 }
+_EMAIL = r"(?<![\w.+-])[\w.+-]{1,64}@(?:[A-Za-z][\w-]*\.)+[A-Za-z]{2,}\b"
 
 
 @dataclass(frozen=True)
@@ -83,11 +83,16 @@ class Redactor:
             values={value for value in secrets if len(value) >= 8 and not value.startswith("/")},
         )
 
-    def __call__(self, text: str) -> str:
+    def hide_secrets(self, text: str) -> str:
+        """Hide passwords, tokens and keys, but keep names and paths."""
         for value in sorted(self.values, key=len, reverse=True):
             text = text.replace(value, HIDDEN)
         for pattern, replacement in _SECRETS.items():
             text = re.sub(pattern, replacement, text)
+        return text
+
+    def __call__(self, text: str) -> str:
+        text = re.sub(_EMAIL, "<email>", self.hide_secrets(text))
         for home in sorted(self.homes, key=len, reverse=True):
             text = re.sub(rf"(?<![\w.]){re.escape(home)}(?![\w-])", "~", text)
         for name in self.names:

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcenv import folders
+from hpcenv import command_log, folders
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
 from hpcenv.progress import Progress
@@ -28,6 +28,7 @@ SiteChoice = Site | str | Path | None
 
 class Workspace:
     def __init__(self, site: SiteChoice = None, progress: Progress | None = None) -> None:
+        command_log.start()
         self.site = site if isinstance(site, Site) else load_site(site)
         self.progress = progress or Progress()
         storage = self.site.storage

@@ -1,10 +1,10 @@
-"""The arguments and flags that several commands share."""
+"""The arguments and options that several commands share."""
 
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Literal
 
 import typer
 
@@ -12,115 +12,127 @@ import hpcenv
 from hpcenv import folders
 from hpcenv.store.layout import Layout
 
-_Function = Callable[..., None]
+CommandFunction = Callable[..., None]
+GENERAL = "General options"
+SLURM = "Slurm options (the same as for sbatch)"
+_TARGET = "Describe a node, to use instead of this cluster's nodes"
 
 
-def environments() -> list[str]:
-    """For the shell's completion, which must be quick and say nothing of errors."""
+def argument(value_name: str, text: str) -> object:
+    return typer.Argument(metavar=value_name, help=text)
+
+
+def name_argument(value_name: str, text: str) -> object:
+    """An argument that the shell completes with the names of environments."""
+    return typer.Argument(metavar=value_name, help=text, autocompletion=environment_names)
+
+
+def option(
+    value_name: str, text: str, *flags: str, min: float | None = None, max: float | None = None, group: str = ""
+) -> object:
+    """An option that takes a value. Without `flags`, it is named for its parameter. `group` is its heading in help."""
+    return typer.Option(*flags, metavar=value_name, help=text, min=min, max=max, rich_help_panel=group)
+
+
+def flag(name: str, text: str, *aliases: str, group: str = "") -> object:
+    """An option that takes no value."""
+    return typer.Option(name, *aliases, help=text, rich_help_panel=group)
+
+
+def environment_names() -> list[str]:
+    """The names for the shell's completion, which must be quick and print no errors."""
+    names: set[str] = set()
     with contextlib.suppress(OSError, ValueError, AttributeError, TypeError):
-        return sorted({name for home in folders.homes() for name in Layout(home).all_names()})
-    return []
+        for home in folders.homes():
+            names.update(Layout(home).all_names())
+    return sorted(names)
 
 
-EnvironmentName = Annotated[
-    str, typer.Argument(metavar="NAME", help="An environment, as in `hpcenv list`.", autocompletion=environments)
+Name = Annotated[str, name_argument("NAME", "An environment, from `hpcenv list`.")]
+Command = Annotated[list[str], argument("-- COMMAND...", "The command to run, with its own options.")]
+Json = Annotated[bool, flag("--json", "Print the result as JSON.", group=GENERAL)]
+Site = Annotated[str | None, option("NAME|FILE", "Use this site profile (the cluster's settings).", group=GENERAL)]
+NewName = Annotated[str | None, option("NAME", "The name of the new environment.", "--name")]
+Modules = Annotated[list[str] | None, option("MODULE", "Also load this module. Can be repeated.", "--module")]
+Binds = Annotated[list[str] | None, option("DIR[:DEST]", "Mount a folder in the container. Can be repeated.", "--bind")]
+Force = Annotated[bool, flag("--force", "Make it again, and replace any environment with that name.")]
+AsJob = Annotated[bool, flag("--as-job", "Install on a compute node, in a Slurm job.")]
+Pack = Annotated[bool, flag("--pack", "Store it as one squashfs file, to save inodes.")]
+Python = Annotated[str | None, option("VERSION", "Use this version of Python.")]
+AsOf = Annotated[str | None, option("YYYY-MM-DD", "Ignore PyPI packages released after this day.")]
+Solve = Annotated[bool, flag("--solve", "Use the newest versions, not the locked or installed ones.")]
+IgnoreMisfit = Annotated[bool, flag("--ignore-misfit", "Continue even if no node can run the environment.")]
+NoHttps = Annotated[bool, flag("--no-https", "Connect to the registry with HTTP, not HTTPS.")]
+Prefix = Annotated[str | None, option("DIR", "Use this existing conda environment or venv.")]
+Image = Annotated[str | None, option("FILE", "Use this existing container image.")]
+Local = Annotated[bool, flag("--local", "Run on this machine, without Slurm.")]
+Device = Annotated[
+    Literal["cpu", "gpu"] | None,
+    typer.Option(metavar="cpu|gpu", case_sensitive=False, help="Where to compute. Default: gpu if you request one."),
 ]
-Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run in it.")]
-JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Site = Annotated[str | None, typer.Option("--site", metavar="NAME|FILE", help="The site profile, if not HPCENV_SITE.")]
-NewName = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The name to give it.")]
-Modules = Annotated[list[str] | None, typer.Option("--module", metavar="MODULE", help="Load a module; repeatable.")]
-Binds = Annotated[
-    list[str] | None, typer.Option("--bind", metavar="FOLDER[:TARGET]", help="Mount this in a container; repeatable.")
-]
-Force = Annotated[bool, typer.Option("--force", help="Make it anew, whatever has that name now.")]
-AsJob = Annotated[bool, typer.Option("--as-job", help="Install on a compute node, as a Slurm job.")]
-Pack = Annotated[bool, typer.Option("--pack", help="Keep it as one squashfs image, of a few inodes.")]
-Python = Annotated[str | None, typer.Option("--python", metavar="VERSION", help="The Python, in place of the file's.")]
-AsOf = Annotated[str | None, typer.Option("--as-of", metavar="DATE", help="Take PyPI as it stood on that day.")]
-Solve = Annotated[bool, typer.Option("--solve", help="Take the newest versions, not the pinned or present ones.")]
-IgnoreMisfit = Annotated[bool, typer.Option("--ignore-misfit", help="Build it even if no target fits.")]
-NoHttps = Annotated[bool, typer.Option("--no-https", help="The registry speaks plain HTTP.")]
-Prefix = Annotated[str | None, typer.Option("--prefix", metavar="DIR", help="An existing conda environment or venv.")]
-Image = Annotated[str | None, typer.Option("--image", metavar="FILE", help="An existing container image.")]
-Local = Annotated[bool, typer.Option("--local", help="Run on this machine, not through Slurm.")]
-DeviceChoice = Annotated[
-    Literal["cpu", "gpu"] | None, typer.Option("--device", case_sensitive=False, help="The GPU if one is asked for.")
-]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Submit the jobs without asking.")]
-AtOnce = Annotated[int, typer.Option("--at-once", metavar="N", min=1, help="The most jobs in the queue together.")]
-Deadline = Annotated[
-    float, typer.Option("--deadline", metavar="MINUTES", min=0, help="Give up on a job that has waited this long.")
-]
+Yes = Annotated[bool, flag("--yes", "Do not ask before submitting many jobs.", "-y")]
+AtOnce = Annotated[int, option("N", "Queue at most N jobs at a time.", min=1)]
+Deadline = Annotated[float, option("MINUTES", "Cancel a job that waits this long in the queue.", min=0)]
 
-_TARGET = {
-    "gpu": ("--gpu", "MODEL", "A card such as v100, or a compute capability such as 7.0."),
-    "driver": ("--driver", "VERSION", "The NVIDIA driver."),
-    "glibc": ("--glibc", "VERSION", "The C library."),
-    "architecture": ("--arch", "NAME", "x86_64 or aarch64."),
-}
-_SLURM = {
-    "partition": ("-p", "NAME", "With none, the site chooses."),
-    "gres": (None, "GRES", "Such as gpu:1 or gpu:v100:2."),
-    "gpus": ("-G", "[MODEL:]N", "GPUs for the whole job."),
-    "gpus_per_node": (None, "[MODEL:]N", "GPUs on each node."),
-    "time": ("-t", "TIME", "Such as 30, 1:30:00 or 2-00:00."),
-    "mem": (None, "SIZE", "Memory on each node, such as 8G."),
-    "mem_per_cpu": (None, "SIZE", "Memory for each CPU."),
-    "cpus_per_task": ("-c", "N", "CPUs for each task."),
-    "nodes": ("-N", "N", "Nodes."),
-    "ntasks_per_node": (None, "N", "Tasks on each node."),
-    "account": ("-A", "NAME", "The account to charge."),
-    "qos": ("-q", "NAME", "The quality of service."),
-    "constraint": ("-C", "FEATURES", "Features that the nodes must have."),
-    "job_name": ("-J", "NAME", "The job's name."),
-    "sbatch": (None, "--OPTION=VALUE", "Any other option of sbatch; repeatable."),
-}
+# Each has the parameter's name, the value's name, the help, and any flags that do not follow from the name.
+_TARGET_OPTIONS = (
+    ("gpu", "MODEL", "A GPU model, such as v100, or a compute capability, such as 7.0."),
+    ("driver", "VERSION", "The version of the NVIDIA driver."),
+    ("glibc", "VERSION", "The version of the C library."),
+    ("arch", "x86_64|aarch64", "The CPU architecture."),
+)
+_SLURM_OPTIONS = (
+    ("partition", "NAME", "The partition. Default: the cluster chooses.", "--partition", "-p"),
+    ("gres", "gpu:[MODEL:]N", "GPUs on each node, such as gpu:1, or any other GRES."),
+    ("gpus", "[MODEL:]N", "GPUs for the whole job.", "--gpus", "-G"),
+    ("gpus_per_node", "[MODEL:]N", "GPUs on each node."),
+    ("time", "TIME", "The time limit, such as 30 (minutes), 1:30:00 or 2-00:00 (two days).", "--time", "-t"),
+    ("mem", "SIZE", "Memory on each node, such as 8G."),
+    ("mem_per_cpu", "SIZE", "Memory for each CPU."),
+    ("cpus_per_task", "N", "CPUs for each task.", "--cpus-per-task", "-c"),
+    ("nodes", "N", "The number of nodes.", "--nodes", "-N"),
+    ("ntasks_per_node", "N", "Tasks on each node."),
+    ("account", "NAME", "The account to charge.", "--account", "-A"),
+    ("qos", "NAME", "The quality of service.", "--qos", "-q"),
+    ("constraint", "FEATURES", "Features that the nodes must have.", "--constraint", "-C"),
+    ("job_name", "NAME", "The name of the job.", "--job-name", "-J"),
+    ("sbatch", "--OPTION=VALUE", "Any other sbatch option. Can be repeated."),
+)
 
 
-def _slurm_parameter(name: str) -> inspect.Parameter:
-    short, metavar, text = _SLURM[name]
-    flags = filter(None, [f"--{name.replace('_', '-')}", short])
-    option = typer.Option(*flags, metavar=metavar, help=text, rich_help_panel="Slurm, spelt as for sbatch")
-    kind: Any = list[str] | None if name == "sbatch" else str | None
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
+def expand_groups(command: CommandFunction) -> CommandFunction:
+    """Turn a command's parameter `target` into --gpu, --driver and so on, and `resources` into Slurm's options."""
+    command = _expand(command, "target", _target, _TARGET, _TARGET_OPTIONS)
+    return _expand(command, "resources", _resources, SLURM, _SLURM_OPTIONS)
 
 
-def _target_parameter(name: str) -> inspect.Parameter:
-    flag, metavar, text = _TARGET[name]
-    option = typer.Option(flag, metavar=metavar, help=text, rich_help_panel="A target, in place of the cluster's nodes")
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[str | None, option]
-    )
-
-
-def _gathering(
-    command: _Function, argument: str, flags: list[inspect.Parameter], gather: Callable[..., Any]
-) -> _Function:
-    """The command with these flags in place of one argument, which `gather` makes from those that are given."""
+def _expand(
+    command: CommandFunction, replaced: str, combine: Callable[..., object], group: str, rows: Sequence[Sequence[str]]
+) -> CommandFunction:
+    """Replace one parameter with a group of options. `combine` turns their values into the value of the parameter."""
+    parameters = dict(inspect.signature(command).parameters)
+    if parameters.pop(replaced, None) is None:
+        return command
+    for name, value_name, text, *flags in rows:
+        kind = list[str] | None if name == "sbatch" else str | None
+        annotation = Annotated[kind, option(value_name, text, *flags, group=group)]  # type: ignore[valid-type]
+        parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
     @functools.wraps(command)
-    def with_flags(**values: Any) -> None:
-        given = {flag.name: value for flag in flags if (value := values.pop(flag.name)) is not None}
-        command(**{argument: gather(**given)}, **values)
+    def wrapper(**values: object) -> None:
+        values[replaced] = combine(**{name: values.pop(name) for name, *_ in rows})
+        command(**values)
 
-    parameters = [*(one for one in inspect.signature(command).parameters.values() if one.name != argument), *flags]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {one.name: one.annotation for one in parameters}
-    return with_flags
-
-
-def slurm_flags(command: _Function) -> _Function:
-    """Give a command sbatch's flags, which reach it as `resources`."""
-    flags = [_slurm_parameter(name) for name in _SLURM]
-
-    def gather(**given: Any) -> "hpcenv.Resources":
-        return hpcenv.Resources.from_flags(**given)
-
-    return _gathering(command, "resources", flags, gather)
+    wrapper.__signature__ = inspect.Signature([*parameters.values()])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
+    return wrapper
 
 
-def target_flags(command: _Function) -> _Function:
-    """Give a command --gpu, --driver and the like, which reach it as `target`."""
-    flags = [_target_parameter(name) for name in _TARGET]
-    return _gathering(command, "target", flags, lambda **given: hpcenv.imagined_target(**given) if given else None)
+def _resources(**values: str | list[str] | None) -> "hpcenv.Resources":
+    return hpcenv.Resources.from_flags(**{name: value for name, value in values.items() if value is not None})
+
+
+def _target(gpu: str | None, driver: str | None, glibc: str | None, arch: str | None) -> "hpcenv.Target | None":
+    if all(value is None for value in (gpu, driver, glibc, arch)):
+        return None
+    return hpcenv.imagined_target(gpu=gpu, driver=driver, glibc=glibc, architecture=arch)

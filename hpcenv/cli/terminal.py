@@ -1,6 +1,7 @@
 """Progress and errors, on standard error."""
 
 import contextlib
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -19,21 +20,30 @@ if TYPE_CHECKING:
 _console = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
-def _say(label: str, style: str, message: str) -> None:
-    message = without_credentials(message)
+def _print(label: str, style: str, message: str) -> None:
+    indent = " " * (len(label) or 2)
+    message = without_credentials(message).strip().replace("\n", "\n" + indent)
     # A terminal that has been closed must not get in the way of cancelling a job.
     with contextlib.suppress(OSError):
-        _console.print(Text.assemble((label, style), message.strip().replace("\n", "\n" + " " * (len(label) or 2))))
+        _console.print(Text.assemble((label, style), message))
 
 
-def say_lines(lines: Iterable[str | Text]) -> None:
+def print_lines(lines: Iterable[str | Text]) -> None:
     for line in lines:
         _console.print(line)
 
 
-def say_error(error: HpcenvError) -> None:
-    _say("error: ", "bold red", error.message)
-    _say("  fix: ", "bold", error.fix)
+def print_error(error: HpcenvError) -> None:
+    _print("error: ", "bold red", error.message)
+    _print("  fix: ", "bold", error.fix)
+
+
+def print_command(line: str) -> None:
+    """Print a command for --verbose. It does not go through rich, which would replace its tabs."""
+    # While submitit runs sbatch, sys.stderr is redirected to a string.
+    stream = sys.__stderr__ if isinstance(sys.stderr, io.StringIO) else sys.stderr
+    with contextlib.suppress(OSError):
+        print(f"+ {line}", file=stream, flush=True)
 
 
 class _Bar(Task):
@@ -45,22 +55,24 @@ class _Bar(Task):
     def update(self, *, done: float | None = None, total: float | None = None, detail: str | None = None) -> None:
         amount = ""
         if done is not None and self._in_bytes:
-            amount = decimal(int(done)) + (f" of {decimal(int(total))}" if total else "")
+            amount = decimal(int(done))
+            amount += f" of {decimal(int(total))}" if total else ""
         elif done is not None and total:
             amount = f"{done:.0f}/{total:.0f}"
-        # A full bar would stop the clock while the step goes on.
-        shown = min(done, total * 0.999) if done is not None and total else done
-        self._display.update(self._id, completed=shown, total=total, detail=f"{amount} {detail or ''}".strip())
+        if done is not None and total:
+            # A full bar would stop the clock while the step continues.
+            done = min(done, total * 0.999)
+        self._display.update(self._id, completed=done, total=total, detail=f"{amount} {detail or ''}".strip())
 
 
 class TerminalProgress(Progress):
-    """Live bars on a terminal, and one line a step in a log."""
+    """Shows progress bars on a terminal, and one line for each step in a log."""
 
     def note(self, message: str) -> None:
-        _say("", "", message)
+        _print("", "", message)
 
     def warn(self, message: str) -> None:
-        _say("warning: ", "bold yellow", message)
+        _print("warning: ", "bold yellow", message)
 
     @contextlib.contextmanager
     def task(self, description: str, *, in_bytes: bool = False) -> Iterator[Task]:
@@ -88,7 +100,7 @@ progress = TerminalProgress()
 def confirm(plan: str) -> None:
     """Ask before many jobs are submitted, and raise unless the answer is yes."""
     progress.note(plan)
-    _console.print("Go ahead? [y/N] ", end="")
+    _console.print("Continue? [y/N] ", end="")
     answer = sys.stdin.readline()
     if not (sys.stdin.isatty() and answer):
         _console.print()

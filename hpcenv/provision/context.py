@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hpcenv import folders, process
+from hpcenv import command_log, folders, process
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
 from hpcenv.progress import Progress
@@ -118,12 +119,20 @@ class InstallContext:
         watch: Callable[[dict[str, Any]], None] = lambda _: None,
     ) -> Any:
         """Call a module that uses `worker.serve`. `watch` gets its latest progress a few times a second."""
+        reported: list[str] = []
+
+        def report_commands(output: str) -> None:
+            for message in re.findall(r"(?m)^command (.*)\n", output)[len(reported) :]:
+                reported.append(message)
+                command_log.report(json.loads(message)["line"])
 
         def relay(output: str) -> None:
+            report_commands(output)
             watch(_last_message(output, "progress") or {})
 
         command = folders.own_module(module)
         done = self.run(command, variables=variables, stdin=json.dumps(request, default=str), watch=relay)
+        report_commands(done.stdout)
         answer = _last_message(done.stdout, "answer")
         if answer is None:
             said = without_credentials(process.tail(done.stderr))

@@ -27,6 +27,8 @@ import hpcenv
         ("verify tf20_cpu", "only a recipe of that name", "hpcenv pull-container tf20_cpu"),
         ("verify --time soon", "--time: 'soon' should look like", "sbatch"),
         ("verify --exclude n1", "has no option --exclude", "--sbatch='--exclude=VALUE'"),
+        ("repair x --exclude n1", "has no option --exclude", "--sbatch='--exclude=VALUE'"),
+        ("submit classify --set STEPS", "--set STEPS has no value", "--set STEPS=VALUE"),
         ("info nothing", "there is no environment 'nothing'", "hpcenv create"),
         ("remove ../x", "there is no environment", "hpcenv create"),
         ("gpus --from nothing.txt", "No such file", "check the path"),

@@ -1,44 +1,81 @@
-"""The commands. Each parses, calls and prints."""
+"""The commands. Each is a function that calls the API and prints the result. Its docstring is its help."""
 
-import shutil
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 import hpcenv
+from hpcenv import command_log
+from hpcenv.cli import terminal
 from hpcenv.cli.commands import bench, create, environments, jobs, run, site, verify
+from hpcenv.cli.options import CommandFunction, expand_groups
+from hpcenv.cli.usage import VERBOSE_FLAGS, Command, Group
 
-_GROUPS = (create, verify, jobs, run, environments)
+_CLUSTER = "Examine the cluster and measure speed"
+# The headings of `hpcenv --help`, in the order in which a new user needs them.
+_COMMANDS: dict[str, tuple[CommandFunction, ...]] = {
+    "Create an environment": (
+        create.recipes, create.create, create.pull_container, create.build_container, create.adopt
+    ),
+    "Test it": (verify.check, verify.verify, bench.classify),
+    "Use it": (run.run, run.activate, jobs.shell, jobs.serve, jobs.attach, run.kernel, run.module),
+    "Run jobs": (jobs.submit, jobs.jobs, jobs.logs, verify.explain, jobs.cancel, run.render),
+    "Manage environments": (
+        environments.list_, environments.info, environments.add, environments.rollback, environments.repair,
+        environments.remove, environments.clean,
+    ),
+    "Copy an environment to another machine": (environments.lock, environments.export, environments.import_),
+    _CLUSTER: (verify.gpus,),
+}  # fmt: skip
 
 
-def app_for(verb: str) -> typer.Typer:
-    """Every command or, if `verb` is one, that alone: typer takes longer to prepare them all than most take to run."""
-    app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]})
-    # rich would cut the flags' names short.
-    if shutil.get_terminal_size().columns < 80:
-        app.rich_markup_mode = None
+def app_for(name: str) -> typer.Typer:
+    """An app with only the command `name`, or else with all: preparing them all takes longer than most take to run."""
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    app = typer.Typer(cls=Group, context_settings=settings, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(main)
-    app.registered_commands = [
-        command
-        for group in _GROUPS
-        for command in group.app.registered_commands
-        if command.callback and verb == (command.name or command.callback.__name__.replace("_", "-"))
-    ]
-    if not app.registered_commands:
-        for group in _GROUPS:
-            app.add_typer(group.app)
-        app.add_typer(bench.app, name="bench", help="Time a stack, compare it, and find slow nodes.")
-        app.add_typer(site.app, name="site", help="Describe this cluster: its profile and its nodes.")
+    for heading, functions in _COMMANDS.items():
+        _register(app, [function for function in functions if _name_of(function) == name], heading)
+    if app.registered_commands:
+        return app
+    for heading, functions in _COMMANDS.items():
+        _register(app, functions, heading)
+    for group_name, module in {"site": site, "bench": bench}.items():
+        group = typer.Typer(cls=Group, help=module.HELP)
+        _register(group, module.COMMANDS, "Commands")
+        app.add_typer(group, name=group_name, rich_help_panel=_CLUSTER)
     return app
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _register(app: typer.Typer, functions: Sequence[CommandFunction], heading: str) -> None:
+    for function in functions:
+        app.command(_name_of(function), cls=Command, rich_help_panel=heading)(expand_groups(function))
+
+
+def _name_of(function: CommandFunction) -> str:
+    return function.__name__.removesuffix("_").replace("_", "-")
+
+
+def _print_version(enabled: bool) -> None:
+    if enabled:
         print(f"hpcenv {hpcenv.__version__}")
         raise typer.Exit
 
 
+def _show_commands(context: typer.Context, enabled: bool) -> None:
+    if enabled:
+        context.find_root().with_resource(command_log.watch(terminal.print_command))
+
+
 def main(
+    verbose: Annotated[
+        bool,
+        typer.Option(*VERBOSE_FLAGS, callback=_show_commands, expose_value=False, help="Show each command it runs."),
+    ] = False,
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """Deep-learning environments for Slurm clusters that provably work on the GPU."""
+    """Create deep-learning environments on a Slurm cluster, test them on its GPUs, and run jobs in them.
+
+    For the options of a command, run `hpcenv COMMAND --help`.
+    """

@@ -1,155 +1,167 @@
-"""hpcenv bench ..."""
+"""The subcommands of `hpcenv bench`, and `hpcenv classify`."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Literal, cast
 
 import typer
 
 import hpcenv
-from hpcenv.cli import views
-from hpcenv.cli.options import Binds, DeviceChoice, JsonFlag, Local, Site, Yes, environments, slurm_flags
+from hpcenv.cli import options, views
+from hpcenv.cli.options import argument, flag, name_argument, option
 from hpcenv.cli.terminal import confirm, progress
 from hpcenv.errors import InputError
 
-app = typer.Typer()
-
-Selectors = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[SELECTOR]...", help="A name, run or node; or KEY=VALUE, as model=vgg16, since=2026-01-31."
-    ),
-]
+_SELECTOR_HELP = "An environment, run or node, or KEY=VALUE, such as model=vgg16 or since=2026-01-31."
+Selectors = Annotated[list[str] | None, argument("[SELECTOR...]", _SELECTOR_HELP)]
+_MODELS = "Models: dense, lenet, alexnet, googlenet, overfeat, resnet, resnet50 or vgg16."
+_DATA_SETS = "fashion-mnist, or random images with the shape of mnist, cifar10, flowers or imagenet."
+_SCALES = "The range of pixel values: imagenet (normalised), unit (0 to 1), signed (-1 to 1) or raw (0 to 255)."
+_TRAINING = "What to train"
 
 
-def _words(given: list[str] | None) -> list[str]:
-    return [word.strip() for group in given or () for word in group.split(",") if word.strip()]
+def _count(text: str, group: str = "") -> object:
+    return option("N", text, min=1, max=1_000_000, group=group)
 
 
-def _count(text: str) -> Any:
-    return typer.Option(metavar="N", min=1, max=1_000_000, help=text)
+def _split_commas(values: list[str] | None) -> list[str]:
+    items = ",".join(values or ()).split(",")
+    return [item.strip() for item in items if item.strip()]
 
 
-@app.command()
-@slurm_flags
+def _parse_batch_size(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 10):
+        raise InputError(f"--batch-size {text} is not a number of images", fix="write it as 32 or 32,64,128")
+    return int(text)
+
+
 def run(
-    names: Annotated[
-        list[str],
-        typer.Argument(metavar="NAME...", help="Environments, as in `hpcenv list`.", autocompletion=environments),
-    ],
-    *,
+    names: Annotated[list[str], name_argument("NAME...", "Environments, from `hpcenv list`.")],
     resources: "hpcenv.Resources",
-    model: Annotated[
-        list[str] | None,
-        typer.Option(metavar="M,...", help="dense, lenet, alexnet, googlenet, overfeat, resnet, resnet50 or vgg16."),
-    ] = None,
-    script: Annotated[str | None, typer.Option(metavar="FILE", help="Your own, with make_step().")] = None,
-    batch_size: Annotated[list[str] | None, typer.Option(metavar="N,...", help="The default is 32.")] = None,
-    num_batches: Annotated[int | None, _count("Timed steps in a pass: 20, or all of a real data set.")] = None,
-    warmup: Annotated[int, _count("Steps before those, timed apart.")] = 3,
-    data: Annotated[
-        str | None,
-        typer.Option("--data", "--data-set", metavar="SET", help="mnist, cifar10, flowers, imagenet or fashion-mnist."),
-    ] = None,
-    data_dir: Annotated[str | None, typer.Option(metavar="DIR", help="The real set, in place of random input.")] = None,
-    passes: Annotated[int, typer.Option("--passes", "--num-passes", metavar="N", min=1, help="Over the data.")] = 1,
-    learning_rate: Annotated[float, typer.Option(metavar="RATE", help="Adam's.")] = 0.001,
-    device: DeviceChoice = None,
-    data_format: Annotated[str | None, typer.Option(metavar="NCHW|NHWC", help="If not the framework's own.")] = None,
-    threads: Annotated[int | None, _count("Keep to this many cores.")] = None,
-    trainers: Annotated[int, _count("Train in this many tasks, by all-reduce: Paddle and PyTorch.")] = 1,
-    repeat: Annotated[int, _count("Runs of each, for `bench compare`.")] = 1,
-    at_once: Annotated[int, _count("Runs at a time. Those that share a node slow each other.")] = 1,
-    each_node: Annotated[
-        bool, typer.Option("--each-node", help="On every node that suits, to find slow ones.")
-    ] = False,
-    yes: Yes = False,
-    wait: Annotated[bool, typer.Option(help="Or collect the results later, with `bench list`.")] = True,
-    local: Local = False,
-    binds: Binds = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    model: Annotated[list[str] | None, option("NAME,...", _MODELS, group=_TRAINING)] = None,
+    script: Annotated[str | None, option("FILE", "Your own Python file, with make_step().", group=_TRAINING)] = None,
+    batch_size: Annotated[list[str] | None, option("N,...", "Batch sizes. Default: 32.", group=_TRAINING)] = None,
+    num_batches: Annotated[int | None, _count("Steps in a pass. Default: 20, or all real data.", _TRAINING)] = None,
+    warmup: Annotated[int, _count("Warm-up steps, which are timed separately.", _TRAINING)] = 3,
+    data: Annotated[str | None, option("NAME", _DATA_SETS, "--data", "--data-set", group=_TRAINING)] = None,
+    data_dir: Annotated[str | None, option("DIR", "Read a real data set from this folder.", group=_TRAINING)] = None,
+    passes: Annotated[int, option("N", "Passes (epochs).", "--passes", "--num-passes", min=1, group=_TRAINING)] = 1,
+    learning_rate: Annotated[float, option("RATE", "The learning rate.", group=_TRAINING)] = 0.001,
+    data_format: Annotated[str | None, option("NCHW|NHWC", "The order of the image axes.", group=_TRAINING)] = None,
+    device: options.Device = None,
+    threads: Annotated[int | None, _count("Use only N CPU cores.")] = None,
+    trainers: Annotated[int, _count("Train in N parallel tasks (Paddle and PyTorch only).")] = 1,
+    repeat: Annotated[int, _count("Measure N times, for `hpcenv bench compare`.")] = 1,
+    at_once: Annotated[int, _count("Run N at a time. Runs on the same node slow each other down.")] = 1,
+    each_node: Annotated[bool, flag("--each-node", "Run on each matching node, to find slow nodes.")] = False,
+    yes: options.Yes = False,
+    wait: Annotated[bool, typer.Option(help="Wait for the results (the default), or return at once.")] = True,
+    local: options.Local = False,
+    binds: options.Binds = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Time models in environments, as one job array, and keep the results."""
-    if wrong := [size for size in _words(batch_size) if not (size.isascii() and size.isdigit() and len(size) < 10)]:
-        raise InputError(f"--batch-size {wrong[0]} is not a number of images", fix="write it as 32 or 32,64,128")
-    what: dict[str, Any] = {"models": _words(model), "script": script, "data": data, "data_dir": data_dir}
-    what |= {"batch_sizes": [*map(int, _words(batch_size))] or [32], "num_batches": num_batches, "warmup": warmup}
-    what |= {"passes": passes, "learning_rate": learning_rate, "data_format": data_format and data_format.upper()}
-    how: dict[str, Any] = {"device": device, "threads": threads, "trainers": trainers, "repeat": repeat}
-    how |= {"at_once": at_once, "each_node": each_node, "confirm": None if yes else confirm, "wait": wait}
-    how |= {"resources": resources, "local": local, "binds": binds or (), "site": site, "progress": progress}
-    result = hpcenv.run_benchmark(_words(names), **what | how)
-    views.show(result, views.bench.run, as_json=as_json)
+    """Measure training speed in a job, and save the results."""
+    batch_sizes = [_parse_batch_size(text) for text in _split_commas(batch_size)] or [32]
+    # run_benchmark rejects any other text.
+    axes = cast('Literal["NCHW", "NHWC"] | None', data_format and data_format.upper())
+    result = hpcenv.run_benchmark(
+        _split_commas(names), models=_split_commas(model), script=script, data=data, data_dir=data_dir,
+        batch_sizes=batch_sizes, num_batches=num_batches, warmup=warmup, passes=passes, learning_rate=learning_rate,
+        data_format=axes, device=device, threads=threads, trainers=trainers, repeat=repeat, at_once=at_once,
+        each_node=each_node, confirm=None if yes else confirm, wait=wait, local=local,
+        resources=resources, binds=binds or (), site=site, progress=progress,
+    )  # fmt: skip
+    views.show(result, views.bench.run, as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
-@app.command("list")
-def list_results(
+def list_(
     selectors: Selectors = None,
-    model: Annotated[str | None, typer.Option(metavar="M", help="As model=M.")] = None,
-    last: Annotated[int | None, _count("Only the newest.")] = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    model: Annotated[str | None, option("NAME,...", "Show only these models.")] = None,
+    last: Annotated[int | None, _count("Show only the newest N results.")] = None,
+    as_csv: Annotated[bool, flag("--csv", "Print the results as CSV.")] = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """List results, oldest first."""
-    terms = [*(selectors or ()), *([f"model={model.replace(',', '|')}"] if model else ())]
-    found = hpcenv.list_benchmarks(*terms, last=last, site=site, progress=progress)
+    """List the saved results, oldest first."""
+    terms = list(selectors or ())
+    if model:
+        terms.append(f"model={model.replace(',', '|')}")
+    listing = hpcenv.list_benchmarks(*terms, last=last, site=site, progress=progress)
     if as_csv and not as_json:
-        sys.stdout.write(hpcenv.benchmarks_as_csv(found))
+        sys.stdout.write(hpcenv.benchmarks_as_csv(listing))
     else:
-        views.show(found, views.bench.listing, as_json=as_json)
+        views.show(listing, views.bench.listing, as_json)
 
 
-@app.command()
 def compare(
-    baseline: Annotated[
-        str | None, typer.Argument(metavar="[BASELINE]", help="A selector, as for `bench list`.")
-    ] = None,
-    candidate: Annotated[
-        str | None, typer.Argument(metavar="[CANDIDATE]", help="With none, the last two runs.")
-    ] = None,
-    tolerance: Annotated[float, typer.Option(metavar="PERCENT", min=0, max=99, help="Less is no change.")] = 10,
-    strict: Annotated[bool, typer.Option("--fail-on-regression", help="Exit with 1 if there is one.")] = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    baseline: Annotated[str | None, argument("[BASELINE]", f"The old results. {_SELECTOR_HELP}")] = None,
+    candidate: Annotated[str | None, argument("[CANDIDATE]", "The new results. Default: from the last run.")] = None,
+    tolerance: Annotated[float, option("PERCENT", "Ignore differences below this percentage.", min=0, max=99)] = 10,
+    strict: Annotated[bool, flag("--fail-on-regression", "Exit with status 1 if CANDIDATE is slower.")] = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Give ratios of throughput with their confidence intervals, and say what differs between the two."""
-    found = hpcenv.compare_benchmarks(baseline, candidate, tolerance=tolerance / 100, site=site, progress=progress)
-    views.show(found, views.bench.comparison, as_json=as_json)
-    raise typer.Exit(int(strict and found.regression))
+    """Compare the speed and settings of two sets of results."""
+    result = hpcenv.compare_benchmarks(baseline, candidate, tolerance=tolerance / 100, site=site, progress=progress)
+    views.show(result, views.bench.comparison, as_json)
+    raise typer.Exit(1 if strict and result.regression else 0)
 
 
-@app.command()
 def report(
     selectors: Selectors = None,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE")] = "benchmarks.html",
-    site: Site = None,
-    as_json: JsonFlag = False,
+    output: Annotated[str, option("FILE", "The file to write.", "--output", "-o")] = "benchmarks.html",
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Draw results on one HTML page that needs no network."""
+    """Write an HTML page with charts. It works offline."""
     page = hpcenv.report_benchmarks(output, *selectors or (), site=site, progress=progress)
-    views.show(page, lambda _: iter([f"Wrote {page.file}, with {page.results} results."]), as_json=as_json)
+    views.show(page, views.bench.report, as_json)
 
 
-@app.command()
 def export(
-    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE|DIR", help="Results there are kept.")],
+    output: Annotated[str, option("FILE|DIR", "Where to add the results. Nothing is replaced.", "--output", "-o")],
     selectors: Selectors = None,
-    identify: Annotated[bool, typer.Option("--identify", help="Keep the names of users and hosts, and paths.")] = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    identify: Annotated[bool, flag("--identify", "Include user names, host names and paths.")] = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Add results to a file or a shared folder. Nothing is uploaded."""
-    done = hpcenv.export_benchmarks(output, *selectors or (), identify=identify, site=site, progress=progress)
-    views.show(done, views.bench.pooled, as_json=as_json)
+    """Copy results to a file or folder. Nothing is uploaded."""
+    result = hpcenv.export_benchmarks(output, *selectors or (), identify=identify, site=site, progress=progress)
+    views.show(result, views.bench.added, as_json)
 
 
-@app.command("import")
-def import_results(
-    sources: Annotated[list[str], typer.Argument(metavar="FILE|DIR...", help="What `bench export` wrote.")],
-    site: Site = None,
-    as_json: JsonFlag = False,
+def import_(
+    sources: Annotated[list[str], argument("FILE|DIR...", "Files or folders from `hpcenv bench export`.")],
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Add other people's results to yours, each once."""
-    views.show(hpcenv.import_benchmarks(*sources, site=site, progress=progress), views.bench.pooled, as_json=as_json)
+    """Add exported results to yours. Duplicates are skipped."""
+    views.show(hpcenv.import_benchmarks(*sources, site=site, progress=progress), views.bench.added, as_json)
+
+
+HELP = "Measure and compare training speed, and find slow nodes."
+COMMANDS: list[options.CommandFunction] = [run, list_, compare, report, export, import_]
+
+
+def classify(
+    name: options.Name,
+    images: Annotated[list[str], argument("IMAGE...", "JPEG or PNG files.")],
+    resources: "hpcenv.Resources",
+    model: Annotated[str, option("NAME|PATH", "A Hugging Face model, or your saved model.")] = "timm/resnet18.a1_in1k",
+    labels: Annotated[str | None, option("FILE|imagenet", "The class names, one on each line.")] = None,
+    top: Annotated[int, option("N", "Show the N most likely labels.", min=1)] = 5,
+    size: Annotated[int | None, option("PIXELS", "The model's input size, if it is not 224.", min=1, max=2048)] = None,
+    scale: Annotated[Literal["imagenet", "unit", "signed", "raw"] | None, option("NAME", _SCALES)] = None,
+    device: options.Device = None,
+    local: options.Local = False,
+    binds: options.Binds = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Label images with a pretrained model, in a job."""
+    result = hpcenv.classify(
+        name, images, model=model, labels=labels, top=top, size=size, scale=scale, device=device, local=local,
+        resources=resources, binds=binds or (), site=site, progress=progress,
+    )  # fmt: skip
+    views.show(result, views.bench.classification, as_json)

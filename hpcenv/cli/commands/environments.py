@@ -1,119 +1,129 @@
-"""Commands that change, mend, move and free environments."""
+"""Commands that list, change, copy and remove environments."""
 
 from typing import Annotated, Literal
 
-import typer
-
 import hpcenv
-from hpcenv.cli import views
-from hpcenv.cli.options import AsJob, EnvironmentName, Force, IgnoreMisfit, JsonFlag, NewName, Pack, Site, slurm_flags
+from hpcenv.cli import options, views
+from hpcenv.cli.options import argument, flag, option
 from hpcenv.cli.terminal import progress
 
-app = typer.Typer()
+
+def list_(site: options.Site = None, as_json: options.Json = False) -> None:
+    """List your environments."""
+    listing = hpcenv.list_environments(site=site)
+    views.show(listing, views.environments.listing, as_json)
+    for problem in listing.problems:
+        progress.warn(problem)
 
 
-@app.command()
-@slurm_flags
+def info(name: options.Name, site: options.Site = None, as_json: options.Json = False) -> None:
+    """Show an environment's packages, builds and last test."""
+    views.show(hpcenv.info(name, site=site), views.environments.info, as_json)
+
+
 def add(
-    name: EnvironmentName,
-    packages: Annotated[list[str], typer.Argument(metavar="PACKAGE...", help="Such as scipy, or 'pandas<2'.")],
-    *,
+    name: options.Name,
+    packages: Annotated[list[str], argument("PACKAGE...", "Packages, such as scipy or 'pandas<2'.")],
     resources: "hpcenv.Resources",
-    from_pip: Annotated[bool | None, typer.Option("--pip/--conda", help="Where they come from.")] = None,
-    as_job: AsJob = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    from_pip: Annotated[bool | None, flag("--pip/--conda", "Install them with pip, or with conda.")] = None,
+    as_job: options.AsJob = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Make a new build with more packages, and show what changed."""
-    manager: Literal["pip", "conda"] | None = None if from_pip is None else "pip" if from_pip else "conda"
-    made = hpcenv.add(name, packages, manager=manager, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(made, views.environments.made, as_json=as_json)
+    """Add packages to an environment. This makes a new build."""
+    manager: Literal["pip", "conda"] | None = None
+    if from_pip is not None:
+        manager = "pip" if from_pip else "conda"
+    result = hpcenv.add(
+        name, packages, manager=manager, as_job=as_job, resources=resources, site=site, progress=progress
+    )
+    views.show(result, views.environments.ready, as_json)
 
 
-@app.command()
+def rollback(
+    name: options.Name,
+    resources: "hpcenv.Resources",
+    to: Annotated[str | None, option("BUILD", "Go to this build, from `hpcenv info NAME`.")] = None,
+    as_job: options.AsJob = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Go back to the previous build of an environment."""
+    environment = hpcenv.rollback(name, to=to, as_job=as_job, resources=resources, site=site, progress=progress)
+    views.show(environment, views.environments.ready, as_json)
+
+
+def repair(
+    name: options.Name,
+    resources: "hpcenv.Resources",
+    as_job: options.AsJob = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Reinstall an environment if files are missing or changed."""
+    environment = hpcenv.repair(name, as_job=as_job, resources=resources, site=site, progress=progress)
+    views.show(environment, views.environments.ready, as_json)
+
+
+def remove(name: options.Name, site: options.Site = None, as_json: options.Json = False) -> None:
+    """Delete an environment. Builds that a job uses are kept."""
+    views.show(hpcenv.remove(name, site=site, progress=progress), views.environments.removal, as_json)
+
+
+def clean(
+    keep_cache: Annotated[bool, flag("--keep-cache", "Do not delete downloaded packages.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Only show what would be deleted.")] = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Free disk space: delete unused builds and packages."""
+    result = hpcenv.clean(keep_cache=keep_cache, dry_run=dry_run, site=site, progress=progress)
+    views.show(result, views.environments.cleaning, as_json)
+
+
 def lock(
-    name: EnvironmentName,
-    output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE", help="Such as conda-lock.yml.")
-    ] = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    name: options.Name,
+    output: Annotated[str | None, option("FILE", "Write a file, such as conda-lock.yml.", "-o", "--output")] = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Print or write an environment's exact packages, for hpcenv, conda-lock or micromamba."""
+    """Print the exact packages, in the format of conda-lock."""
     written = hpcenv.lock(name, None if output == "-" else output, site=site, progress=progress)
     if written.file or as_json:
-        views.show(written, views.environments.lock, as_json=as_json)
+        views.show(written, views.environments.lock, as_json)
     else:
-        views.script(name, written.text or "", as_json=False)
+        views.show_script(name, written.text or "", as_json=False)
 
 
-@app.command()
-@slurm_flags
-def rollback(
-    name: EnvironmentName,
-    *,
-    resources: "hpcenv.Resources",
-    to: Annotated[str | None, typer.Option(metavar="BUILD", help="Any build that `hpcenv info` lists.")] = None,
-    as_job: AsJob = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+def export(
+    name: options.Name,
+    output: Annotated[str, option("FILE", "The file to write, such as NAME.tar.", "-o", "--output")],
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Go back to an environment's previous build."""
-    made = hpcenv.rollback(name, to=to, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(made, views.environments.made, as_json=as_json)
+    """Save an environment and its packages as one file."""
+    written = hpcenv.export_environment(name, output, site=site, progress=progress)
+    views.show(written, views.environments.export, as_json)
 
 
-@app.command()
-@slurm_flags
-def repair(
-    name: EnvironmentName,
-    *,
+def import_(
+    file: Annotated[str, argument("FILE", "A file from `hpcenv export`.")],
     resources: "hpcenv.Resources",
-    as_job: AsJob = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Check every file, and rebuild from the lock if any is missing or changed."""
-    made = hpcenv.repair(name, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(made, views.environments.made, as_json=as_json)
-
-
-@app.command("export")
-def export_environment(
-    name: EnvironmentName,
-    output: Annotated[str, typer.Option("-o", "--output", metavar="FILE", help="Such as NAME.tar.")],
-    site: Site = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Write an environment as one checksummed file, to install where there is no network."""
-    views.show(
-        hpcenv.export_environment(name, output, site=site, progress=progress),
-        views.environments.export,
-        as_json=as_json,
-    )
-
-
-@app.command("import")
-@slurm_flags
-def import_environment(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="What `hpcenv export` wrote.")],
-    *,
-    resources: "hpcenv.Resources",
-    name: NewName = None,
-    sha256: Annotated[str | None, typer.Option("--sha256", metavar="SUM", help="As `export` printed it.")] = None,
+    name: options.NewName = None,
+    sha256: Annotated[str | None, option("CHECKSUM", "The checksum that `hpcenv export` printed.")] = None,
     modules: Annotated[
         list[str] | None,
-        typer.Option("--module", metavar="MODULE", help="In place of the other cluster's; repeatable; '' for none."),
+        option("MODULE", "Load this module, not the other cluster's. Can be repeated. Use '' for none.", "--module"),
     ] = None,
-    pack: Pack = False,
-    force: Force = False,
-    ignore_misfit: IgnoreMisfit = False,
-    as_job: AsJob = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    pack: options.Pack = False,
+    force: options.Force = False,
+    ignore_misfit: options.IgnoreMisfit = False,
+    as_job: options.AsJob = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Install an exported environment, with no network."""
-    made = hpcenv.import_environment(
+    """Install an exported file. This needs no network."""
+    environment = hpcenv.import_environment(
         file,
         name=name,
         sha256=sha256,
@@ -126,37 +136,4 @@ def import_environment(
         site=site,
         progress=progress,
     )
-    views.show(made, views.environments.made, as_json=as_json)
-
-
-@app.command()
-def remove(name: EnvironmentName, site: Site = None, as_json: JsonFlag = False) -> None:
-    """Delete an environment, keeping any build that a job still uses."""
-    views.show(hpcenv.remove(name, site=site, progress=progress), views.environments.removal, as_json=as_json)
-
-
-@app.command()
-def clean(
-    keep_cache: Annotated[bool, typer.Option("--keep-cache", help="Leave downloaded packages.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Free the builds and packages that no name or live job uses."""
-    freed = hpcenv.clean(keep_cache=keep_cache, dry_run=dry_run, site=site, progress=progress)
-    views.show(freed, views.environments.cleaning, as_json=as_json)
-
-
-@app.command("list")
-def list_environments(site: Site = None, as_json: JsonFlag = False) -> None:
-    """List the environments."""
-    listing = hpcenv.list_environments(site=site)
-    views.show(listing, views.environments.listing, as_json=as_json)
-    for problem in listing.problems:
-        progress.warn(problem)
-
-
-@app.command()
-def info(name: EnvironmentName, site: Site = None, as_json: JsonFlag = False) -> None:
-    """Show an environment: its origin, its packages and its latest verdict."""
-    views.show(hpcenv.info(name, site=site), views.environments.environment, as_json=as_json)
+    views.show(environment, views.environments.ready, as_json)

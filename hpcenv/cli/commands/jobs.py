@@ -1,178 +1,172 @@
-"""Commands that run the user's work as jobs."""
+"""Commands that start, follow and cancel the user's jobs."""
 
 import sys
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import hpcenv
-from hpcenv.cli import views
-from hpcenv.cli.options import Binds, EnvironmentName, JsonFlag, Local, Site, environments, slurm_flags
-from hpcenv.cli.terminal import progress, say_lines
+from hpcenv.cli import options, views
+from hpcenv.cli.options import argument, environment_names, flag, name_argument, option
+from hpcenv.cli.terminal import print_lines, progress
 from hpcenv.errors import InputError
 
-app = typer.Typer()
-
-JobId = Annotated[str, typer.Argument(metavar="JOB", help="As in `hpcenv jobs`.")]
-IgnoreMisfit = Annotated[bool, typer.Option("--ignore-misfit", help="Go ahead even if no node fits the environment.")]
-
-
-def _refuse(given: dict[str, object], form: str) -> None:
-    if flags := [flag for flag, value in given.items() if value]:
-        raise InputError(f"{' and '.join(flags)} cannot be used with {form}", fix="see `hpcenv submit --help`")
+JobId = Annotated[str, argument("JOB", "A job id, from `hpcenv jobs`.")]
+_REQUEUE = "Continue after the time limit"
+_JOB_FILE = "Only for a job file"
+_ENV = typer.Option(
+    metavar="NAME", help="The environment for all roles.", rich_help_panel=_JOB_FILE, autocompletion=environment_names
+)
 
 
-@app.command()
-@slurm_flags
 def submit(
-    subject: Annotated[
-        str,
-        typer.Argument(
-            metavar="NAME|JOBFILE", help="An environment, or a job file with roles.", autocompletion=environments
-        ),
-    ],
-    command: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND...]", help="What to run in NAME.")] = None,
-    *,
+    subject: Annotated[str, name_argument("NAME|JOBFILE", "An environment, or a YAML file that describes a job.")],
     resources: "hpcenv.Resources",
-    array: Annotated[str | None, typer.Option("--array", "-a", metavar="SPEC", help="Such as 0-99%10.")] = None,
-    after: Annotated[
-        list[str] | None, typer.Option(metavar="JOB", help="Start once it has succeeded; repeatable.")
+    command: Annotated[list[str] | None, argument("[-- COMMAND...]", "The command to run in NAME.")] = None,
+    wait: Annotated[bool, flag("--wait", "Wait for the job, show its output, and exit with its status.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Only show the job's tasks and its script.")] = False,
+    after: Annotated[list[str] | None, option("JOB", "Start after this job succeeds. Can be repeated.")] = None,
+    stage: Annotated[list[str] | None, option("PATH", "First copy this to $HPCENV_STAGE on each node.")] = None,
+    local: options.Local = False,
+    ignore_misfit: options.IgnoreMisfit = False,
+    binds: options.Binds = None,
+    array: Annotated[
+        str | None, option("INDEXES", "Run a job array, such as 0-99%10.", "--array", "-a", group=options.SLURM)
     ] = None,
-    dependency: Annotated[str | None, typer.Option("--dependency", "-d", metavar="LIST", help="As for sbatch.")] = None,
+    dependency: Annotated[
+        str | None, option("LIST", "Wait for jobs, such as afterany:123.", "--dependency", "-d", group=options.SLURM)
+    ] = None,
     requeue: Annotated[
-        bool, typer.Option("--requeue", help="Send SIGUSR1 before the time limit, and run again.")
+        bool, flag("--requeue", "Send SIGUSR1 before the time limit, then queue the job again.", group=_REQUEUE)
     ] = False,
-    signal_before: Annotated[int, typer.Option(metavar="SECONDS", min=10, max=65535, help="With --requeue.")] = 120,
-    max_requeues: Annotated[int, typer.Option(metavar="N", min=0, help="With --requeue.")] = 10,
-    stage: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="Copy to $HPCENV_STAGE on each node first.")
-    ] = None,
-    environment: Annotated[
-        str | None,
-        typer.Option("--env", metavar="NAME", help="For every role of a job file.", autocompletion=environments),
-    ] = None,
-    data: Annotated[str | None, typer.Option(metavar="DIR", help="A job file's $HPCENV_DATA.")] = None,
-    settings: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A job file's variable.")
-    ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Show its output, and return its status.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the roles and the script.")] = False,
-    local: Local = False,
-    ignore_misfit: IgnoreMisfit = False,
-    binds: Binds = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    signal_before: Annotated[
+        int, option("SECONDS", "Send the signal this long before the limit.", min=10, max=65535, group=_REQUEUE)
+    ] = 120,
+    max_requeues: Annotated[int, option("N", "Queue it again at most N times.", min=0, group=_REQUEUE)] = 10,
+    env: Annotated[str | None, _ENV] = None,
+    data: Annotated[str | None, option("DIR", "Set $HPCENV_DATA to this folder.", group=_JOB_FILE)] = None,
+    settings: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.", "--set", group=_JOB_FILE)] = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Run a command or a job file as a batch job, and print its id."""
+    """Run a command or a job file as a Slurm job."""
     if dependency:
         resources = resources.over(hpcenv.Resources.from_flags(sbatch=[f"--dependency={dependency}"]))
-    shared: dict[str, Any] = {"resources": resources, "after": after or (), "stage": stage or (), "binds": binds or ()}
-    shared |= {"local": local, "wait": wait, "dry_run": dry_run, "ignore_misfit": ignore_misfit, "site": site}
-    shared |= {"progress": progress, "output": None if as_json else views.jobs.write_log}
+    output = None if as_json else views.jobs.write_log
     if command:
-        _refuse({"--env": environment, "--data": data, "--set": settings}, "a command")
-        again: dict[str, Any] = {"requeue": requeue, "signal_before": signal_before, "max_requeues": max_requeues}
-        job = hpcenv.submit(subject, command, array=array, **shared | again)
+        _reject({"--env": env, "--data": data, "--set": settings}, used_with="a command")
+        job = hpcenv.submit(
+            subject, command, array=array, requeue=requeue, signal_before=signal_before, max_requeues=max_requeues,
+            resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
+            dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, site=site, progress=progress,
+        )  # fmt: skip
     else:
-        _refuse({"--array": array, "--requeue": requeue}, "a job file")
-        variables = {
-            name if equals else f"{name} ": value
-            for name, equals, value in (one.partition("=") for one in settings or ())
-        }
-        job = hpcenv.submit_file(subject, environment=environment, data=data, variables=variables, **shared)
+        _reject({"--array": array, "--requeue": requeue}, used_with="a job file")
+        job = hpcenv.submit_file(
+            subject, environment=env, data=data, variables=_parse_variables(settings or []),
+            resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
+            dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, site=site, progress=progress,
+        )  # fmt: skip
     if as_json or not job.ended:
-        views.show(job, views.jobs.submitted, as_json=as_json)
+        views.show(job, views.jobs.submitted, as_json)
     else:
-        say_lines(views.jobs.conclusion(job))
+        print_lines(views.jobs.ended(job))
     if job.ended and job.state != "COMPLETED":
         sys.exit(job.exit_code or 1)
 
 
-@app.command()
+def _reject(values: dict[str, object], *, used_with: str) -> None:
+    if given := [name for name, value in values.items() if value]:
+        raise InputError(f"{' and '.join(given)} cannot be used with {used_with}", fix="see `hpcenv submit --help`")
+
+
+def _parse_variables(settings: list[str]) -> dict[str, str]:
+    variables = {}
+    for setting in settings:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {name} has no value", fix=f"write it as --set {name}=VALUE")
+        variables[name] = value
+    return variables
+
+
 def jobs(
-    last: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="Of those that have ended, only so many.")
-    ] = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    last: Annotated[int | None, option("N", "Show only the last N of the jobs that have ended.", min=0)] = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """List the jobs that hpcenv has submitted, with how each stands or ended."""
-    views.show(hpcenv.list_jobs(last=last, site=site, progress=progress), views.jobs.listing, as_json=as_json)
+    """List the jobs that hpcenv submitted, and their states."""
+    views.show(hpcenv.list_jobs(last=last, site=site, progress=progress), views.jobs.listing, as_json)
 
 
-@app.command()
 def logs(
     job: JobId,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
-    task: Annotated[str | None, typer.Option(metavar="TASK", help="An array's index, a role, or worker-0.")] = None,
-    only: Annotated[
-        bool | None, typer.Option("--stdout/--stderr", help="Only that stream, on standard output.")
-    ] = None,
-    last: Annotated[int | None, typer.Option("--tail", "-n", metavar="N", min=0, help="Only the last lines.")] = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    follow: Annotated[bool, flag("--follow", "Keep printing new output until the job ends.", "-f")] = False,
+    task: Annotated[str | None, option("INDEX|NAME", "Only this array index, role, or task such as worker-0.")] = None,
+    only_stdout: Annotated[bool | None, flag("--stdout/--stderr", "Print only this stream, on stdout.")] = None,
+    last: Annotated[int | None, option("N", "Print only the last N lines.", "--tail", "-n", min=0)] = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Print a job's standard output on standard output, and its errors on standard error."""
-    stream: Literal["stdout", "stderr"] | None = None if only is None else "stdout" if only else "stderr"
+    """Print a job's output on stdout, and its errors on stderr."""
+    stream: Literal["stdout", "stderr"] | None = None
+    if only_stdout is not None:
+        stream = "stdout" if only_stdout else "stderr"
 
-    def write(kind: str, data: bytes) -> None:
-        views.jobs.write_log("stdout" if stream else kind, data)
+    def write(source: str, data: bytes) -> None:
+        views.jobs.write_log("stdout" if stream else source, data)
 
     output = None if as_json else write
-    found = hpcenv.logs(
+    result = hpcenv.logs(
         job, task=task, stream=stream, last=last, follow=follow, output=output, site=site, progress=progress
     )
-    views.show(found, lambda _: iter(()), as_json=as_json)
+    if as_json:
+        views.show_json(result)
 
 
-@app.command()
-def cancel(job: JobId, site: Site = None, as_json: JsonFlag = False) -> None:
-    """End a job, or one task of an array as JOB_TASK."""
-    views.show(hpcenv.cancel(job, site=site, progress=progress), views.jobs.status, as_json=as_json)
+def cancel(job: JobId, site: options.Site = None, as_json: options.Json = False) -> None:
+    """Cancel a job, or one task of a job array, such as 123_4."""
+    views.show(hpcenv.cancel(job, site=site, progress=progress), views.jobs.status, as_json)
 
 
-@app.command()
-@slurm_flags
 def shell(
-    name: EnvironmentName,
-    *,
+    name: options.Name,
     resources: "hpcenv.Resources",
-    keep: Annotated[bool, typer.Option("--keep", help="Hold the allocation, for `hpcenv attach`.")] = False,
-    idle: Annotated[float, typer.Option(metavar="MINUTES", min=0.1, help="With --keep: give it back after this.")] = 30,
-    local: Local = False,
-    ignore_misfit: IgnoreMisfit = False,
-    binds: Binds = None,
-    site: Site = None,
+    keep: Annotated[bool, flag("--keep", "Keep the job after you exit. Return with `hpcenv attach`.")] = False,
+    idle: Annotated[float, option("MINUTES", "With --keep: end the job if it is unused this long.", min=0.1)] = 30,
+    local: options.Local = False,
+    ignore_misfit: options.IgnoreMisfit = False,
+    binds: options.Binds = None,
+    site: options.Site = None,
 ) -> None:
-    """Open an interactive shell in an environment, on a compute node."""
-    how: dict[str, Any] = {"keep": keep, "idle_minutes": idle, "local": local, "ignore_misfit": ignore_misfit}
-    sys.exit(hpcenv.shell(name, resources=resources, binds=binds or (), site=site, progress=progress, **how))
+    """Open a shell in an environment, on a compute node."""
+    status = hpcenv.shell(
+        name, keep=keep, idle_minutes=idle, local=local, ignore_misfit=ignore_misfit,
+        resources=resources, binds=binds or (), site=site, progress=progress,
+    )  # fmt: skip
+    sys.exit(status)
 
 
-@app.command()
-def attach(job: JobId, site: Site = None, as_json: JsonFlag = False) -> None:
-    """Rejoin a kept session, or print again how to reach a service."""
+def attach(job: JobId, site: options.Site = None, as_json: options.Json = False) -> None:
+    """Connect again to a job from `shell --keep` or `serve`."""
     result = hpcenv.attach(job, site=site, progress=progress)
     if isinstance(result, int):
         sys.exit(result)
-    views.show(result, views.jobs.service, as_json=as_json)
+    views.show(result, views.jobs.service, as_json)
 
 
-@app.command()
-@slurm_flags
 def serve(
-    service: Annotated[Literal["jupyter", "tensorboard"], typer.Argument(metavar="jupyter|tensorboard")],
-    name: EnvironmentName,
-    *,
+    service: Annotated[Literal["jupyter", "tensorboard"], argument("jupyter|tensorboard", "The program to start.")],
+    name: options.Name,
     resources: "hpcenv.Resources",
-    logdir: Annotated[str | None, typer.Option(metavar="DIR", help="TensorBoard's logs, if not this folder.")] = None,
-    local: Local = False,
-    binds: Binds = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    logdir: Annotated[str | None, option("DIR", "The logs for TensorBoard. Default: the current folder.")] = None,
+    local: options.Local = False,
+    binds: options.Binds = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Start JupyterLab or TensorBoard on a compute node, and print how to reach it."""
+    """Start JupyterLab or TensorBoard on a compute node."""
     job = hpcenv.serve(
         service, name, resources=resources, logdir=logdir, binds=binds or (), local=local, site=site, progress=progress
     )
-    views.show(job, views.jobs.submitted, as_json=as_json)
+    views.show(job, views.jobs.submitted, as_json)

@@ -1,52 +1,45 @@
-"""hpcenv site ..."""
+"""The subcommands of `hpcenv site`."""
 
 from typing import Annotated
 
 import typer
 
 import hpcenv
-from hpcenv.cli import views
-from hpcenv.cli.options import AtOnce, Deadline, JsonFlag, Site, Yes, slurm_flags
+from hpcenv.cli import options, views
+from hpcenv.cli.options import flag, option
 from hpcenv.cli.terminal import confirm, progress
 
-app = typer.Typer()
 
-
-@app.command()
 def init(
-    output: Annotated[str | None, typer.Option("--output", "-o", metavar="FILE", help="If not your site.yaml.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
-    as_json: JsonFlag = False,
+    output: Annotated[str | None, option("FILE", "Write this file, not your site.yaml.", "--output", "-o")] = None,
+    force: Annotated[bool, flag("--force", "Replace the file if it exists.")] = False,
+    as_json: options.Json = False,
 ) -> None:
-    """Write a profile from what Slurm and the module system report."""
-    views.show(hpcenv.init_site(output, force=force, progress=progress), views.verify.site, as_json=as_json)
+    """Write a site profile, from Slurm and the module system."""
+    views.show(hpcenv.init_site(output, force=force, progress=progress), views.site.summary, as_json)
 
 
-@app.command()
-@slurm_flags
 def probe(
-    *,
     resources: "hpcenv.Resources",
-    at_once: AtOnce = 8,
-    deadline: Deadline = 30,
-    yes: Yes = False,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    at_once: options.AtOnce = 8,
+    deadline: options.Deadline = 30,
+    yes: options.Yes = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Send one short job to each kind of node, and record its driver, GPU and system."""
-    found = hpcenv.probe_site(
-        resources=resources,
-        at_once=at_once,
-        deadline=deadline,
-        confirm=None if yes else confirm,
-        site=site,
-        progress=progress,
+    """Find each node type's GPU and driver, with short jobs."""
+    ask = None if yes else confirm
+    summary = hpcenv.probe_site(
+        resources=resources, at_once=at_once, deadline=deadline, confirm=ask, site=site, progress=progress
     )
-    views.show(found, views.verify.site, as_json=as_json)
-    raise typer.Exit(0 if found.ok else 1)
+    views.show(summary, views.site.summary, as_json)
+    raise typer.Exit(0 if summary.ok else 1)
 
 
-@app.command()
-def show(site: Site = None, as_json: JsonFlag = False) -> None:
-    """Show the profile in use, and what is known of each kind of node."""
-    views.show(hpcenv.show_site(site=site, progress=progress), views.verify.site, as_json=as_json)
+def show(site: options.Site = None, as_json: options.Json = False) -> None:
+    """Show the site profile in use, and the types of node."""
+    views.show(hpcenv.show_site(site=site, progress=progress), views.site.summary, as_json)
+
+
+HELP = "Set up and show the site profile (the cluster's settings)."
+COMMANDS: list[options.CommandFunction] = [init, probe, show]

@@ -1,83 +1,49 @@
-"""Commands that judge environments, nodes and failures."""
+"""Commands that test environments and nodes, and explain failures."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated
 
 import typer
 
 import hpcenv
-from hpcenv.cli import views
-from hpcenv.cli.options import (
-    AtOnce,
-    Binds,
-    Deadline,
-    DeviceChoice,
-    EnvironmentName,
-    Image,
-    JsonFlag,
-    Local,
-    Modules,
-    Prefix,
-    Site,
-    Yes,
-    environments,
-    slurm_flags,
-    target_flags,
-)
+from hpcenv.cli import options, views
+from hpcenv.cli.options import argument, flag, name_argument, option
 from hpcenv.cli.terminal import confirm, progress
 
-app = typer.Typer()
 
-
-@app.command()
-@slurm_flags
-@target_flags
 def check(
-    subject: Annotated[
-        str,
-        typer.Argument(
-            metavar="NAME|RECIPE|FILE", help="Or an environment's folder, or an image.", autocompletion=environments
-        ),
-    ],
-    *,
+    subject: Annotated[str, name_argument("NAME|RECIPE|PATH", "An environment, recipe, project file or image.")],
     resources: "hpcenv.Resources",
     target: "hpcenv.Target | None",
-    modules: Modules = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    modules: options.Modules = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Judge whether a stack fits the GPUs, with no GPU and no job."""
-    result = hpcenv.check(
-        subject, resources=resources, target=target, modules=modules or (), site=site, progress=progress
-    )
-    views.show(result, views.verify.fit, as_json=as_json)
-    raise typer.Exit(0 if result.ok else 1)
+    """Check that the packages fit the GPUs, without a job."""
+    fit = hpcenv.check(subject, resources=resources, target=target, modules=modules or (), site=site, progress=progress)
+    views.show(fit, views.verify.fit, as_json)
+    raise typer.Exit(0 if fit.ok else 1)
 
 
-@app.command()
-@slurm_flags
 def verify(
+    resources: "hpcenv.Resources",
     names: Annotated[
         list[str] | None,
-        typer.Argument(
-            metavar="[NAME]...", help="With none: the active one, or all that suit.", autocompletion=environments
-        ),
+        name_argument("[NAME...]", "Environments. Default: the active one, or else all that match the Slurm options."),
     ] = None,
-    *,
-    resources: "hpcenv.Resources",
-    prefix: Prefix = None,
-    image: Image = None,
-    local: Annotated[bool, typer.Option("--local", help="Run on this machine, not as a job.")] = False,
-    full: Annotated[bool, typer.Option("--full", help="Train for 10 epochs on all of Fashion-MNIST.")] = False,
-    each_node: Annotated[bool, typer.Option("--each-node", help="One job on every node that suits.")] = False,
-    at_once: AtOnce = 8,
-    deadline: Deadline = 30,
-    yes: Yes = False,
-    junit: Annotated[str | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")] = None,
-    binds: Binds = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    prefix: options.Prefix = None,
+    image: options.Image = None,
+    local: options.Local = False,
+    full: Annotated[bool, flag("--full", "Train longer: 10 epochs on all of Fashion-MNIST.")] = False,
+    each_node: Annotated[bool, flag("--each-node", "Run one job on each node that matches the Slurm options.")] = False,
+    at_once: options.AtOnce = 8,
+    deadline: options.Deadline = 30,
+    yes: options.Yes = False,
+    junit: Annotated[str | None, option("FILE", "Also write the results as JUnit XML.")] = None,
+    binds: options.Binds = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Prove in a job that environments train, on the GPU if one is requested."""
+    """Train a small model in a job. For a GPU, add --gres gpu:1."""
     result = hpcenv.verify_environments(
         names or (),
         prefix=prefix,
@@ -94,63 +60,25 @@ def verify(
         site=site,
         progress=progress,
     )
-    views.show(result, views.verify.verification, as_json=as_json)
+    views.show(result, views.verify.verification, as_json)
     raise typer.Exit(0 if result.ok else 1)
 
 
-@app.command()
 def explain(
-    source: Annotated[str, typer.Argument(metavar="JOB|FILE", help="A job's id or folder, a log, or a bundle.")],
-    bundle: Annotated[
-        str | None, typer.Option("--bundle", metavar="FILE", help="Also write one redacted file for a support ticket.")
-    ] = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
+    source: Annotated[str, argument("JOB|PATH", "A job id, a job's folder, a log file, or a file from --bundle.")],
+    bundle: Annotated[str | None, option("FILE", "Also write a file for your support team, without secrets.")] = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
 ) -> None:
-    """Say why a job failed or does not start, and what to do."""
-    views.show(
-        hpcenv.explain(source, bundle=bundle, site=site, progress=progress), views.explain.explanation, as_json=as_json
-    )
+    """Show why a job failed or does not start, and the fix."""
+    views.show(hpcenv.explain(source, bundle=bundle, site=site, progress=progress), views.explain.explanation, as_json)
 
 
-@app.command()
 def gpus(
-    source: Annotated[
-        str | None, typer.Option("--from", metavar="FILE", help="Read saved nvidia-smi output; - is standard input.")
-    ] = None,
-    as_json: JsonFlag = False,
+    source: Annotated[str | None, option("FILE", "Read saved nvidia-smi output. Use - for stdin.", "--from")] = None,
+    as_json: options.Json = False,
 ) -> None:
-    """List this node's NVIDIA GPUs, and anything wrong with them."""
+    """List this machine's NVIDIA GPUs, and their problems."""
     inventory = hpcenv.gpus(source)
-    views.show(inventory, views.verify.gpus, as_json=as_json)
+    views.show(inventory, views.site.gpus, as_json)
     raise typer.Exit(1 if inventory.problems else 0)
-
-
-@app.command()
-@slurm_flags
-def classify(
-    name: EnvironmentName,
-    images: Annotated[list[str], typer.Argument(metavar="IMAGE...", help="JPEG or PNG files.")],
-    *,
-    resources: "hpcenv.Resources",
-    model: Annotated[
-        str, typer.Option(metavar="NAME|PATH", help="On the hub, in a folder, or a saved model of your own.")
-    ] = "timm/resnet18.a1_in1k",
-    labels: Annotated[str | None, typer.Option(metavar="FILE|imagenet", help="A label on each line.")] = None,
-    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many labels.")] = 5,
-    size: Annotated[int | None, typer.Option(metavar="PIXELS", min=1, max=2048, help="If not 224.")] = None,
-    scale: Annotated[
-        Literal["imagenet", "unit", "signed", "raw"] | None,
-        typer.Option(help="Pixels normalised as for ImageNet, from 0 to 1, from -1 to 1, or from 0 to 255."),
-    ] = None,
-    device: DeviceChoice = None,
-    local: Local = False,
-    binds: Binds = None,
-    site: Site = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Name what is in images, with a pretrained model, in a job."""
-    what: dict[str, Any] = {"model": model, "labels": labels, "top": top, "size": size, "scale": scale}
-    how: dict[str, Any] = {"device": device, "resources": resources, "local": local, "binds": binds or ()}
-    found = hpcenv.classify(name, images, site=site, progress=progress, **what | how)
-    views.show(found, views.bench.classification, as_json=as_json)

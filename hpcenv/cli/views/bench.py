@@ -1,4 +1,4 @@
-"""Benchmarks and classifications, for people."""
+"""Benchmarks and image labels, as text."""
 
 from __future__ import annotations
 
@@ -7,116 +7,110 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from hpcenv.cli.views.text import Lines, table
+from hpcenv.cli.views.output import Lines, minute, optional, table
 
 if TYPE_CHECKING:
-    from hpcenv.spec.bench import BenchListing, BenchResult, BenchRun, Classification, Comparison, Pooled
+    from hpcenv.spec.bench import BenchListing, BenchPage, BenchResult, BenchRun, Classification, Comparison, Pooled
 
-_MOST_PACKAGES = 15
-_WORK = ("ENVIRONMENT", "MODEL", "DATA", "BATCH", "IMAGES/S")
+_MAX_PACKAGES = 15
+_SPEED_HEADING = ("ENVIRONMENT", "MODEL", "DATA", "BATCH", "IMAGES/S")
 
 
 def _speed(value: float | None) -> str | None:
-    return None if value is None else f"{value:,.{0 if value >= 1000 else 1 if value >= 10 else 2}f}"
+    if value is None:
+        return None
+    if value >= 1000:
+        return f"{value:,.0f}"
+    return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def _work(one: BenchResult) -> list[object]:
-    speed = f"{_speed(one.images_per_second)}{f' ±{one.spread:.0%}' if one.spread else ''}"
-    batch = f"{one.trainers} x {one.batch_size}" if one.trainers > 1 else one.batch_size
-    return [
-        one.environment,
-        one.model,
-        one.data_label,
-        batch,
-        speed if one.status == "ok" else one.status.replace("_", " "),
-    ]
+def _speed_cells(result: BenchResult) -> tuple[object, ...]:
+    speed = result.status.replace("_", " ")
+    if result.status == "ok":
+        speed = f"{_speed(result.images_per_second)}{optional(' ±{:.0%}', result.spread)}"
+    batch = f"{result.trainers} x {result.batch_size}" if result.trainers > 1 else result.batch_size
+    return result.environment, result.model, result.data_label, batch, speed
 
 
-def _where(one: BenchResult) -> str:
-    threads = f", {one.threads} thread{'s' * (one.threads != 1)}" if one.device == "cpu" and one.threads else ""
-    return f"{one.node or '-'}, {one.gpu or one.device.upper()}{threads}"
+def _hardware(result: BenchResult) -> str:
+    text = f"{result.node or '-'}, {result.gpu or result.device.upper()}"
+    if result.device == "cpu" and result.threads:
+        text += ", 1 thread" if result.threads == 1 else f", {result.threads} threads"
+    return text
 
 
-def _milliseconds(times: Sequence[float]) -> str | None:
-    return f"{1000 * sum(times) / len(times):,.1f}" if times else None
+def _mean_milliseconds(seconds: Sequence[float]) -> str | None:
+    return f"{1000 * sum(seconds) / len(seconds):,.1f}" if seconds else None
 
 
-def run(done: BenchRun) -> Lines:
-    if not done.waited:
-        yield f"Run {done.run} is job {', '.join(done.job_ids)}. Once it has ended: hpcenv bench list {done.run}"
+def run(bench: BenchRun) -> Lines:
+    if not bench.waited:
+        yield f"Run {bench.run} is job {', '.join(bench.job_ids)}. After it ends, run: hpcenv bench list {bench.run}"
         return
-    rows = (
-        (
-            *_work(one),
-            _milliseconds(one.forward_seconds),
-            _milliseconds(one.step_seconds),
-            one.host_memory_mb,
-            one.gpu_memory_mb,
-            _where(one),
-        )
-        for one in done.results
-    )
-    yield from table(rows, (*_WORK, "FORWARD_MS", "STEP_MS", "HOST_MB", "GPU_MB", "ON"))
-    for one in done.results:
-        about = f"{one.environment}, {one.model}, batch {one.batch_size}"
-        for number, result in enumerate(one.accuracies, 1):
-            accuracy = f"train accuracy {result.train_accuracy:.3f}, test accuracy {result.test_accuracy:.3f}"
-            yield f"{about}, pass {number}: {accuracy}"
-        if one.status != "ok":
-            yield Text.assemble((f"{about}: ", "bold red" if one.status == "failed" else "bold yellow"), one.detail)
-    if failed := [one.job_id for one in done.results if one.status == "failed"]:
-        yield f"For the cause: hpcenv explain {failed[0]}"
-    yield Text(f"Kept as run {done.run}. A step is forward, backward and the update.", style="dim")
+    rows = []
+    for result in bench.results:
+        times = (_mean_milliseconds(result.forward_seconds), _mean_milliseconds(result.step_seconds))
+        rows.append((*_speed_cells(result), *times, result.host_memory_mb, result.gpu_memory_mb, _hardware(result)))
+    yield from table(rows, (*_SPEED_HEADING, "FORWARD_MS", "STEP_MS", "HOST_MB", "GPU_MB", "HARDWARE"))
+    for result in bench.results:
+        case = f"{result.environment}, {result.model}, batch {result.batch_size}"
+        for number, epoch in enumerate(result.accuracies, 1):
+            accuracy = f"train accuracy {epoch.train_accuracy:.3f}, test accuracy {epoch.test_accuracy:.3f}"
+            yield f"{case}, pass {number}: {accuracy}"
+        if result.status != "ok":
+            style = "bold red" if result.status == "failed" else "bold yellow"
+            yield Text.assemble((f"{case}: ", style), result.detail)
+    if failed := [result.job_id for result in bench.results if result.status == "failed"]:
+        yield f"To see why it failed, run: hpcenv explain {failed[0]}"
+    yield Text(f"Saved as run {bench.run}. One step is forward, backward and the weight update.", style="dim")
 
 
-def listing(found: BenchListing) -> Lines:
-    if not found.results:
-        yield "No result matches. Commas join terms, as in 'model=dense|lenet,batch_size=32'. See also `bench run`."
+def listing(saved: BenchListing) -> Lines:
+    if not saved.results:
+        yield "No result matches. A selector looks like 'model=dense|lenet,batch_size=32'. See also `hpcenv bench run`."
         return
-    rows = ((one.run, f"{one.created.astimezone():%Y-%m-%d %H:%M}", *_work(one), _where(one)) for one in found.results)
-    yield from table(rows, ("RUN", "WHEN", *_WORK, "ON"))
+    rows = [(result.run, minute(result.created), *_speed_cells(result), _hardware(result)) for result in saved.results]
+    yield from table(rows, ("RUN", "DATE", *_SPEED_HEADING, "HARDWARE"))
 
 
-def comparison(found: Comparison) -> Lines:
-    yield Text(f"{found.candidate} against {found.baseline}, in images a second", style="bold")
-    rows = (
-        (
-            *(one.model, one.data, one.batch_size, _speed(one.baseline), _speed(one.candidate)),
-            one.ratio and f"{one.ratio:.2f}",
-            one.low and f"{one.low:.2f} to {one.high:.2f}",
-            f"{one.runs[0]} and {one.runs[1]}",
-            one.verdict,
-        )
-        for one in found.ratios
-    )
-    yield from table(
-        rows, ("MODEL", "DATA", "BATCH", "BASELINE", "CANDIDATE", "RATIO", "95% INTERVAL", "RUNS", "VERDICT")
-    )
+def comparison(result: Comparison) -> Lines:
+    yield Text(f"{result.candidate} compared with {result.baseline}, in images per second", style="bold")
+    rows = []
+    for case in result.ratios:
+        speeds = (_speed(case.baseline), _speed(case.candidate))
+        ratio = case.ratio and f"{case.ratio:.2f}"
+        interval = case.low and f"{case.low:.2f} to {case.high:.2f}"
+        runs = f"{case.runs[0]} and {case.runs[1]}"
+        rows.append((case.model, case.data, case.batch_size, *speeds, ratio, interval, runs, case.verdict))
+    heading = ("MODEL", "DATA", "BATCH", "BASELINE", "CANDIDATE", "RATIO", "95% INTERVAL", "RUNS", "RESULT")
+    yield from table(rows, heading)
     yield ""
-    packages = [one for one in found.differences if one.what.startswith("package ")]
-    # Those that both have say the most.
-    packages.sort(key=lambda one: not (one.baseline and one.candidate))
-    shown = [*(one for one in found.differences if one not in packages), *packages[:_MOST_PACKAGES]]
-    if shown:
-        yield from table(
-            ((one.what, one.baseline, one.candidate) for one in shown), ("WHAT DIFFERS", "BASELINE", "CANDIDATE")
-        )
+    packages = [item for item in result.differences if item.what.startswith("package ")]
+    settings = [item for item in result.differences if item not in packages]
+    # A changed version says more than an added or removed package.
+    packages.sort(key=lambda item: not (item.baseline and item.candidate))
+    if differences := [(item.what, item.baseline, item.candidate) for item in settings + packages[:_MAX_PACKAGES]]:
+        yield from table(differences, ("WHAT DIFFERS", "BASELINE", "CANDIDATE"))
     else:
-        yield "The stack, the hardware and the settings are the same."
-    if len(packages) > _MOST_PACKAGES:
-        yield f"and {len(packages) - _MOST_PACKAGES} more packages, which --json lists"
-    yield from (Text(f"note: {note}", style="dim") for note in found.notes)
-    if found.regression:
-        yield Text(f"Regression: over {found.tolerance:.0%} slower, or no longer running.", style="bold red")
+        yield "The packages, the hardware and the settings are the same."
+    if len(packages) > _MAX_PACKAGES:
+        yield f"and {len(packages) - _MAX_PACKAGES} more packages; add --json to see all"
+    yield from (Text(f"note: {note}", style="dim") for note in result.notes)
+    if result.regression:
+        yield Text(f"Regression: more than {result.tolerance:.0%} slower, or it no longer runs.", style="bold red")
 
 
-def pooled(done: Pooled) -> Lines:
-    yield f"Added {done.added} results{f' to {done.file}' if done.file else ''}; {done.known} were there already."
+def report(page: BenchPage) -> Lines:
+    yield f"Wrote {page.file}, with {page.results} results."
 
 
-def classification(found: Classification) -> Lines:
-    for one in found.images:
-        yield Text(str(one.image), style="bold")
-        yield from (f"  {label.probability:6.1%}  {label.label}" for label in one.labels)
-    job = f", in job {found.job_id}" if found.job_id else ""
-    yield Text(f"{found.model}, on the {found.device.upper()} of {found.node}{job}", style="dim")
+def added(result: Pooled) -> Lines:
+    yield f"Added {result.added} results{optional(' to {}', result.file)}; {result.known} were there already."
+
+
+def classification(result: Classification) -> Lines:
+    for image in result.images:
+        yield Text(str(image.image), style="bold")
+        yield from (f"  {label.probability:6.1%}  {label.label}" for label in image.labels)
+    job = optional(", in job {}", result.job_id)
+    yield Text(f"{result.model}, on the {result.device.upper()} of {result.node}{job}", style="dim")

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rich.filesize import decimal
 from rich.text import Text
 
-from hpcenv.cli.views.text import Lines, table
+from hpcenv.cli.views.output import Lines, day, minute, optional, table
 from hpcenv.cli.views.verify import verdict, verification
 
 if TYPE_CHECKING:
@@ -19,156 +19,160 @@ if TYPE_CHECKING:
 _CUDA_FROM = {"conda": "conda packages", "pip": "PyPI packages", "modules": "modules", "image": "the image"}
 
 
-def _packages(packages: Sequence[Package]) -> Lines:
-    yield from table(((one.name, one.version, one.manager) for one in packages), ("PACKAGE", "VERSION", "FROM"))
+def _package_table(packages: Sequence[Package]) -> Lines:
+    rows = [(package.name, package.version, package.manager) for package in packages]
+    return table(rows, ("PACKAGE", "VERSION", "FROM"))
 
 
-def _count(packages: Sequence[Package]) -> str:
+def _package_count(packages: Sequence[Package]) -> str:
     conda = sum(package.manager == "conda" for package in packages)
     return f"{conda} from conda, {len(packages) - conda} from PyPI"
 
 
-def _facts(found: Environment) -> Lines:
-    rows = {
-        "framework": found.framework,
-        "CUDA": found.cuda and f"from {_CUDA_FROM[found.cuda]}",
-        "modules": " ".join(found.modules),
-        "packages": None if found.image else _count(found.packages),
-        "image": found.image,
-        "digest": found.digest,
-        "path": f"{found.path}{'' if found.present else '  (gone: run `hpcenv repair`)'}",
-        "shared": found.shared and f"from {found.shared}",
-        "lock": found.lock,
+def _fields(values: Mapping[str, object]) -> Lines:
+    return table((f"  {label}", value) for label, value in values.items() if value)
+
+
+def _summary(environment: Environment) -> Lines:
+    missing = "" if environment.present else f"  (gone: run `hpcenv repair {environment.name}`)"
+    fields = {
+        "framework": environment.framework,
+        "CUDA": environment.cuda and f"from {_CUDA_FROM[environment.cuda]}",
+        "modules": " ".join(environment.modules),
+        "packages": None if environment.image else _package_count(environment.packages),
+        "image": environment.image,
+        "digest": environment.digest,
+        "path": f"{environment.path}{missing}",
+        "shared": optional("from {}", environment.shared),
+        "lock": environment.lock,
     }
-    yield from table((f"  {key}", value) for key, value in rows.items() if value)
+    return _fields(fields)
 
 
 def _changes(changes: Sequence[Change]) -> Lines:
-    yield "Changes from the previous build:" if changes else "The packages are those of the previous build."
-    for one in changes:
-        sign, style = ("+", "green") if one.before is None else ("-", "red") if one.after is None else ("~", "yellow")
-        versions = " -> ".join(filter(None, (one.before, one.after)))
-        yield Text(f"  {sign} {one.name} {versions} ({one.manager})", style=style)
+    yield "Changes from the previous build:" if changes else "The packages are the same as in the previous build."
+    for change in changes:
+        if change.before is None:
+            yield Text(f"  + {change.name} {change.after} ({change.manager})", style="green")
+        elif change.after is None:
+            yield Text(f"  - {change.name} {change.before} ({change.manager})", style="red")
+        else:
+            yield Text(f"  ~ {change.name} {change.before} -> {change.after} ({change.manager})", style="yellow")
 
 
-def made(found: Environment) -> Lines:
-    if found.changes is not None:
-        yield from _changes(found.changes)
-    yield Text(f"{found.name} is ready", style="bold")
-    yield from _facts(found)
-    if found.verification:
+def ready(environment: Environment) -> Lines:
+    if environment.changes is not None:
+        yield from _changes(environment.changes)
+    yield Text(f"{environment.name} is ready", style="bold")
+    yield from _summary(environment)
+    if environment.verification:
         yield ""
-        yield from verification(found.verification)
-    elif found.framework:
-        yield f"Next: hpcenv verify {found.name}{' --gres gpu:1' if found.gpu else ''}"
+        yield from verification(environment.verification)
+    elif environment.framework:
+        yield f"Next: hpcenv verify {environment.name}{' --gres gpu:1' if environment.gpu else ''}"
     else:
-        yield f"Next: hpcenv run {found.name} -- COMMAND"
+        yield f"Next: hpcenv run {environment.name} -- COMMAND"
 
 
-def environment(found: Environment) -> Lines:
-    yield Text(f"{found.name}: made from {found.recipe} on {found.created.astimezone():%Y-%m-%d %H:%M}", style="bold")
-    yield from _facts(found)
-    if last := found.last_report:
-        yield f"Last verified on {last.created.astimezone():%Y-%m-%d %H:%M}, on {last.node}: {verdict(last)}"
+def info(environment: Environment) -> Lines:
+    yield Text(f"{environment.name}: made from {environment.recipe} on {minute(environment.created)}", style="bold")
+    yield from _summary(environment)
+    if report := environment.last_report:
+        yield f"Last verified on {minute(report.created)}, on {report.node}: {verdict(report)}"
     else:
         yield "Not verified yet."
-    if len(found.builds) > 1:
-        states = ("current" if one.current else "on disk" if one.present else "lock only" for one in found.builds)
-        rows = zip(found.builds, states, strict=True)
+    if len(environment.builds) > 1:
+        rows = []
+        for build in environment.builds:
+            state = "on disk" if build.present else "lock only"
+            rows.append((build.build, minute(build.created), "current" if build.current else state))
         yield ""
-        yield from table(
-            ((one.build, f"{one.created.astimezone():%Y-%m-%d %H:%M}", state) for one, state in rows),
-            ("BUILD", "MADE", "STATE"),
-        )
-    if found.packages:
+        yield from table(rows, ("BUILD", "CREATED", "STATE"))
+    if environment.packages:
         yield ""
-        yield from _packages(found.packages)
+        yield from _package_table(environment.packages)
 
 
-def plan(found: Plan) -> Lines:
-    yield from _packages(found.packages)
+def plan(result: Plan) -> Lines:
+    yield from _package_table(result.packages)
     yield ""
-    yield Text(f"{found.name} would be {'packed' if found.packed else 'built'} in {found.path}", style="bold")
-    asked, indexes = (*found.request.conda, *found.request.pip), found.request.indexes
-    rows = {
-        "packages": f"{_count(found.packages)}, {'all pinned' if found.pinned else 'and what they need'}",
-        "asked for": " ".join(asked) if found.pinned and len(asked) < len(found.packages) else None,
-        "for": found.aim.platform + "".join(f", {limit}" for limit in found.aim.constraints),
-        "channels": " ".join(found.request.channels) if found.request.conda else None,
-        "indexes": " ".join(filter(None, (indexes.default, *indexes.extra, *indexes.find_links))),
-        "PyPI as of": found.request.as_of,
-        "CUDA": found.cuda and f"from {_CUDA_FROM[found.cuda]}",
-        "modules": " ".join(found.modules),
+    yield Text(f"{result.name} would be {'packed' if result.packed else 'built'} in {result.path}", style="bold")
+    request = result.request
+    requested = (*request.conda, *request.pip)
+    indexes = (request.indexes.default, *request.indexes.extra, *request.indexes.find_links)
+    fields = {
+        "packages": f"{_package_count(result.packages)}, {'all pinned' if result.pinned else 'and their dependencies'}",
+        "asked for": " ".join(requested) if result.pinned and len(requested) < len(result.packages) else None,
+        "platform": ", ".join([result.aim.platform, *result.aim.constraints]),
+        "channels": " ".join(request.channels) if request.conda else None,
+        "indexes": " ".join(filter(None, indexes)),
+        "PyPI as of": request.as_of,
+        "CUDA": result.cuda and f"from {_CUDA_FROM[result.cuda]}",
+        "modules": " ".join(result.modules),
     }
-    yield from table((f"  {key}", value) for key, value in rows.items() if value)
+    yield from _fields(fields)
 
 
-def _last_verdict(last: Verdict | None) -> str:
+def _last_verified(last: Verdict | None) -> str:
     if last is None:
         return "never"
-    result = "FAILED" if not last.ok else f"passed on {last.device}" if last.device else "not trained"
-    return f"{result} {last.created.astimezone():%Y-%m-%d}" + (f" (stale: {last.stale})" if last.stale else "")
+    result = "FAILED"
+    if last.ok:
+        result = f"passed on {last.device}" if last.device else "not trained"
+    return f"{result} {day(last.created)}" + optional(" (stale: {})", last.stale)
 
 
-def listing(found: Listing) -> Lines:
-    if not found.environments:
-        yield "No environments yet. `hpcenv recipes` shows what can be made."
+def listing(result: Listing) -> Lines:
+    if not result.environments:
+        yield "No environments yet. Run `hpcenv recipes` to see what you can create."
         return
-    rows = (
-        (
-            one.name,
-            "packed" if one.packed else one.kind,
-            one.framework,
-            one.cuda,
-            f"{one.created.astimezone():%Y-%m-%d}",
-            _last_verdict(one.verdict),
-            one.path if one.present else "(gone)",
-        )
-        for one in found.environments
-    )
-    yield from table(rows, ("NAME", "KIND", "FRAMEWORK", "CUDA", "MADE", "VERIFIED", "PATH"))
+    rows = []
+    for item in result.environments:
+        kind = "packed" if item.packed else item.kind
+        path = item.path if item.present else "(gone)"
+        rows.append((item.name, kind, item.framework, item.cuda, day(item.created), _last_verified(item.verdict), path))
+    yield from table(rows, ("NAME", "KIND", "FRAMEWORK", "CUDA", "CREATED", "VERIFIED", "PATH"))
 
 
-def recipes(found: RecipeListing) -> Lines:
-    rows = ((one.name, one.command, one.description) for one in found.recipes)
-    yield from table(rows, ("RECIPE", "COMMAND", "WHAT IT IS"))
-    yield "Any TensorFlow from 1.15 on can be created by its version, as in tf2.15_gpu or tf2.4.1_cpu."
+def recipes(result: RecipeListing) -> Lines:
+    rows = [(recipe.name, recipe.command, recipe.description) for recipe in result.recipes]
+    yield from table(rows, ("RECIPE", "COMMAND", "DESCRIPTION"))
+    yield "For any TensorFlow version from 1.15, use a name such as tf2.15_gpu or tf2.4.1_cpu."
 
 
-def removal(found: Removal) -> Lines:
-    yield f"removed {found.name}"
-    for path in found.kept:
-        yield f"kept {path}, which a job still uses; `hpcenv clean` frees it when that has ended"
+def removal(result: Removal) -> Lines:
+    yield f"removed {result.name}"
+    for path in result.kept:
+        yield f"kept {path}, because a job still uses it; run `hpcenv clean` after the job ends"
 
 
-def cleaning(found: Cleaning) -> Lines:
-    verb, freed = ("would delete", "would free") if found.dry_run else ("deleted", "freed")
-    yield from (f"{verb} {path}" for path in found.deleted)
-    yield from (f"kept {path}, which a job uses or which is being made" for path in found.kept)
-    if found.cached_packages:
-        yield f"{verb} {found.cached_packages} packages from the cache"
-    yield (
-        f"{freed} {decimal(found.freed_bytes)} and {found.freed_inodes:,} inodes"
-        if found.freed_inodes
-        else "nothing to free"
-    )
+def cleaning(result: Cleaning) -> Lines:
+    deleted, freed = ("would delete", "would free") if result.dry_run else ("deleted", "freed")
+    yield from (f"{deleted} {path}" for path in result.deleted)
+    yield from (f"kept {path}, because a job uses it or it is being installed" for path in result.kept)
+    if result.cached_packages:
+        yield f"{deleted} {result.cached_packages} packages from the cache"
+    if result.freed_inodes:
+        yield f"{freed} {decimal(result.freed_bytes)} and {result.freed_inodes:,} inodes"
+    else:
+        yield "nothing to free"
 
 
-def lock(found: Written) -> Lines:
-    yield f"wrote {found.file}"
+def lock(written: Written) -> Lines:
+    yield f"wrote {written.file}"
 
 
-def export(found: Written) -> Lines:
-    yield f"wrote {found.file} ({decimal(found.size or 0)})"
-    file = shlex.quote(found.file.name if found.file else "")
-    yield f"Next, on the other cluster: hpcenv import {file} --sha256 {found.sha256}"
+def export(written: Written) -> Lines:
+    yield f"wrote {written.file} ({decimal(written.size or 0)})"
+    file = shlex.quote(written.file.name if written.file else "")
+    yield f"Next, on the other cluster: hpcenv import {file} --sha256 {written.sha256}"
 
 
-def module(found: Written) -> Lines:
-    yield f"wrote {found.file}"
-    yield f"Next: module use {shlex.quote(str(found.file and found.file.parent))} && module load {found.name}"
+def module(written: Written) -> Lines:
+    yield f"wrote {written.file}"
+    yield f"Next: module use {shlex.quote(str(written.file and written.file.parent))} && module load {written.name}"
 
 
-def kernel(found: Written) -> Lines:
-    yield f"wrote {found.file}"
-    yield f"Jupyter now offers {found.name} as a kernel."
+def kernel(written: Written) -> Lines:
+    yield f"wrote {written.file}"
+    yield f"You can now choose {written.name} as a kernel in Jupyter."

@@ -1,46 +1,40 @@
-"""An explanation, for people."""
+"""The causes of a failure, as text."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rich.text import Text
+
+from hpcenv.cli.views.output import Lines, optional
 
 if TYPE_CHECKING:
     from hpcenv.spec.finding import Explanation, Finding
 
 
-def explanation(found: Explanation) -> Iterator[str | Text]:
-    if found.state:
-        job = f"job {found.job_id}" if found.job_id else "the job"
-        node = f" on {found.node}" if found.node else ""
-        status = f", exit status {found.exit_code}" if found.exit_code else ""
-        yield Text(f"{job}: {found.state}{node}{status}", style="bold")
-    for index, one in enumerate(found.findings):
-        if index or found.state:
+def explanation(result: Explanation) -> Lines:
+    if result.state:
+        job = f"job {result.job_id}" if result.job_id else "the job"
+        details = optional(" on {}", result.node) + optional(", exit status {}", result.exit_code)
+        yield Text(f"{job}: {result.state}{details}", style="bold")
+    for index, item in enumerate(result.findings):
+        if index or result.state:
             yield ""
-        yield from finding(one, label="also" if index else "cause")
-    if not found.findings:
-        yield f"No known failure{_among(found.logs)}."
-    if found.notes:
+        yield from finding(item, is_first=index == 0)
+    if not result.findings:
+        logs = f"{len(result.logs)} logs" if len(result.logs) > 2 else " or ".join(result.logs)
+        yield f"No known failure{optional(' in {}', logs)}."
+    if result.notes:
         yield ""
-        yield from (Text(f"note: {note}", style="dim") for note in found.notes)
-    if found.bundle:
-        yield ""
-        yield f"Wrote {found.bundle}. Read it before you send it."
+        yield from (Text(f"note: {note}", style="dim") for note in result.notes)
+    if result.bundle:
+        yield f"\nWrote {result.bundle}. Read it before you send it."
 
 
-def finding(one: Finding, *, label: str = "cause") -> Iterator[str | Text]:
-    yield Text.assemble((f"{label:>8}: ", "bold red"), one.cause)
-    if one.evidence != one.cause:
-        yield Text.assemble(("evidence: ", "bold"), one.evidence)
-    if one.where:
-        yield Text(f"    from: {one.where}", style="dim")
-    yield Text.assemble(("     fix: ", "bold"), one.fix)
-
-
-def _among(logs: tuple[str, ...]) -> str:
-    if len(logs) > 2:
-        return f" in {len(logs)} logs"
-    return f" in {' or '.join(logs)}" if logs else ""
+def finding(item: Finding, *, is_first: bool) -> Lines:
+    yield Text.assemble(("   cause: " if is_first else "    also: ", "bold red"), item.cause)
+    if item.evidence != item.cause:
+        yield Text.assemble(("evidence: ", "bold"), item.evidence)
+    if item.where:
+        yield Text(f"    from: {item.where}", style="dim")
+    yield Text.assemble(("     fix: ", "bold"), item.fix)

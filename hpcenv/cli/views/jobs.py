@@ -1,4 +1,4 @@
-"""Jobs, for people."""
+"""Jobs, as text."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.text import Text
 
 from hpcenv.cli.views.explain import finding
-from hpcenv.cli.views.text import Lines, table
+from hpcenv.cli.views.output import Lines, minute, optional, table
 
 if TYPE_CHECKING:
     from hpcenv.spec.results import JobListing, JobStatus, Service, Submitted
@@ -21,55 +21,52 @@ def write_log(stream: str, data: bytes) -> None:
 
 
 def _state(job: JobStatus) -> str:
-    tasks = ", ".join(f"{count} {state.lower()}" for state, count in job.tasks.items())
-    detail = tasks or (f"exit {job.exit_code}" if job.state == "FAILED" and job.exit_code else job.reason)
-    return f"{job.state} ({detail})" if detail else job.state
+    detail = job.reason
+    if job.tasks:
+        detail = ", ".join(f"{count} {state.lower()}" for state, count in job.tasks.items())
+    elif job.state == "FAILED" and job.exit_code:
+        detail = f"exit {job.exit_code}"
+    return f"{job.state}{optional(' ({})', detail)}"
 
 
 def status(job: JobStatus) -> Lines:
-    yield f"job {job.job_id}: {_state(job)}{f' on {job.node}' if job.node and not job.tasks else ''}"
+    node = "" if job.tasks else optional(" on {}", job.node)
+    yield f"job {job.job_id}: {_state(job)}{node}"
 
 
-def listing(found: JobListing) -> Lines:
-    yield from (Text(f"unreadable: {problem}", style="yellow") for problem in found.problems)
-    if not found.jobs:
-        yield "No jobs yet. `hpcenv submit NAME -- COMMAND` starts one."
+def listing(result: JobListing) -> Lines:
+    yield from (Text(f"unreadable: {problem}", style="yellow") for problem in result.problems)
+    if not result.jobs:
+        yield "No jobs yet. To start one, run `hpcenv submit NAME -- COMMAND`."
         return
-    rows = (
-        (
-            job.job_id,
-            job.name,
-            _state(job),
-            job.submitted and job.submitted.astimezone().isoformat(" ")[:16],
-            job.node,
-            " ".join(job.environments) or None,
-        )
-        for job in found.jobs
-    )
+    rows = []
+    for job in result.jobs:
+        submit_time = job.submitted and minute(job.submitted)
+        rows.append((job.job_id, job.name, _state(job), submit_time, job.node, " ".join(job.environments) or None))
     yield from table(rows, ("JOB", "NAME", "STATE", "SUBMITTED", "NODE", "ENVIRONMENT"))
 
 
-def service(found: Service) -> Lines:
-    yield Text(f"job {found.job_id} is serving on {found.node}", style="bold")
-    if found.tunnel:
-        yield f"On your own computer, run:\n  {found.tunnel}\nand then open:\n  {found.url}"
+def service(server: Service) -> Lines:
+    yield Text(f"job {server.job_id} is serving on {server.node}", style="bold")
+    if server.tunnel:
+        yield f"On your own computer, run:\n  {server.tunnel}\nand then open:\n  {server.url}"
     else:
-        yield f"Open:\n  {found.direct_url}"
-    yield f"`hpcenv attach {found.job_id}` prints this again, and `hpcenv cancel {found.job_id}` stops it."
+        yield f"Open:\n  {server.direct_url}"
+    yield f"`hpcenv attach {server.job_id}` prints this again, and `hpcenv cancel {server.job_id}` stops the job."
 
 
 def submitted(job: Submitted) -> Lines:
     if job.service:
         yield from service(job.service)
     elif job.script:
-        rows = ((one.name, one.tasks, one.cpus, one.memory_mb, one.gpus, one.environment) for one in job.roles)
+        rows = [(role.name, role.tasks, role.cpus, role.memory_mb, role.gpus, role.environment) for role in job.roles]
         yield from table(rows, ("ROLE", "TASKS", "CPUS", "MEMORY_MB", "GPUS", "ENVIRONMENT"))
         yield f"\n{job.script.rstrip()}"
     else:
         yield str(job.job_id)
 
 
-def conclusion(job: Submitted) -> Lines:
+def ended(job: Submitted) -> Lines:
     yield from status(job)
-    for index, one in enumerate(job.findings):
-        yield from finding(one, label="also" if index else "cause")
+    for index, item in enumerate(job.findings):
+        yield from finding(item, is_first=index == 0)

@@ -1,4 +1,4 @@
-"""Verdicts on environments and nodes, for people."""
+"""The results of `verify` and `check`, as text."""
 
 from __future__ import annotations
 
@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from hpcenv.cli.views.text import Lines, table
+from hpcenv.cli.views.output import Lines, optional, table
 
 if TYPE_CHECKING:
-    from hpcenv.spec.gpu import GpuInventory
     from hpcenv.spec.report import Check, Report
-    from hpcenv.spec.results import Fit, SiteSummary, Verification
-    from hpcenv.spec.target import Target
+    from hpcenv.spec.results import Fit, Verification
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
@@ -28,122 +26,57 @@ def verdict(report: Report) -> str:
 
 def _checks(checks: Sequence[Check], *, fix_for: Sequence[str]) -> Lines:
     width = max(len(check.id) for check in checks)
-    below = "\n" + " " * (width + 10)
+    new_line = "\n" + " " * (width + 10)
     for check in checks:
         line = Text.assemble("  ", (check.status, _STYLES[check.status]), f"  {check.id:{width}}  ")
-        line.append(check.detail.replace("\n", below), style="dim" if check.status == "skip" else "")
-        yield line.append(f"{below}fix: {check.fix}") if check.status in fix_for else line
+        line.append(check.detail.replace("\n", new_line), style="dim" if check.status == "skip" else "")
+        if check.status in fix_for:
+            line.append(f"{new_line}fix: {check.fix}")
+        yield line
+    yield ""
 
 
-def _cause(cause: str, fix: str | None) -> Lines:
-    yield Text.assemble(("cause: ", "bold red"), cause.replace("\n", "\n       "))
-    yield Text.assemble(("  fix: ", "bold"), fix or "")
-
-
-def verification(found: Verification) -> Lines:
-    if found.nodes:
-        yield from _nodes(found)
+def verification(result: Verification) -> Lines:
+    if result.nodes:
+        yield from _nodes(result)
         return
-    for report in found.reports:
-        where = (f" on {report.node}" if report.node else "") + (f", job {report.job_id}" if report.job_id else "")
+    for report in result.reports:
+        where = optional(" on {}", report.node) + optional(", job {}", report.job_id)
         style = _STYLES["pass" if report.ok else "fail"]
         yield Text.assemble((f"{report.name}{where}: ", "bold"), (verdict(report), style))
         yield from _checks(report.checks, fix_for=["warn"])
-        yield ""
-    for finding in found.findings:
-        yield from _cause(finding.cause, finding.fix)
-    yield f"Script and logs: {found.folder}"
+    for finding in result.findings:
+        yield Text.assemble(("cause: ", "bold red"), finding.cause.replace("\n", "\n       "))
+        yield Text.assemble(("  fix: ", "bold"), finding.fix or "")
+    yield f"Script and logs: {result.folder}"
 
 
-def _nodes(found: Verification) -> Lines:
-    rows = (
-        (
-            one.node,
-            one.kind,
-            one.status,
-            one.driver_version,
-            None if one.train_seconds is None else f"{one.train_seconds:.1f} s",
-            ", ".join(one.marks) or None,
-            " ".join(one.detail.split())[:100],
-        )
-        for one in found.nodes
-    )
-    yield from table(rows, ("NODE", "KIND", "RESULT", "DRIVER", "TRAINING", "MARKS", ""))
-    if found.exclude:
-        yield f"To keep off the sick and slow nodes, give sbatch --exclude={','.join(found.exclude)}"
-    if failed := next((report for report in found.reports if not report.ok), None):
-        yield f"For a failed node's cause and fix: hpcenv explain {failed.job_id} (that is {failed.node}'s job)"
-    if not found.reports:
+def _nodes(result: Verification) -> Lines:
+    rows = []
+    for node in result.nodes:
+        seconds = None if node.train_seconds is None else f"{node.train_seconds:.1f} s"
+        notes = ", ".join(node.marks) or None
+        detail = " ".join(node.detail.split())[:100]
+        rows.append((node.node, node.kind, node.status, node.driver_version, seconds, notes, detail))
+    yield from table(rows, ("NODE", "KIND", "RESULT", "DRIVER", "TRAINING", "NOTES", "DETAIL"))
+    if result.exclude:
+        yield f"To avoid the failed and slow nodes, give sbatch --exclude={','.join(result.exclude)}"
+    if failed := [report for report in result.reports if not report.ok]:
+        yield f"To see why {failed[0].node} failed, run: hpcenv explain {failed[0].job_id}"
+    if not result.reports:
         yield "No job ran, so nothing was verified."
 
 
-def fit(found: Fit) -> Lines:
-    for report in found.reports:
-        doubts = any(check.status == "warn" for check in report.checks)
-        result = ("DOES NOT FIT", "fail") if not report.ok else ("may fit", "warn") if doubts else ("fits", "pass")
+def fit(result: Fit) -> Lines:
+    for report in result.reports:
+        if not report.ok:
+            answer = Text("DOES NOT FIT", _STYLES["fail"])
+        elif any(check.status == "warn" for check in report.checks):
+            answer = Text("may fit", _STYLES["warn"])
+        else:
+            answer = Text("fits", _STYLES["pass"])
         where = report.target.name if report.target else ""
-        yield Text.assemble((f"{report.name} on {where}: ", "bold"), (result[0], _STYLES[result[1]]))
+        yield Text.assemble((f"{report.name} on {where}: ", "bold"), answer)
         yield from _checks(report.checks, fix_for=["warn", "fail"])
-        yield ""
-    if found.advice:
-        yield f"To get only nodes that it fits, {found.advice}"
-
-
-def _target_row(target: Target) -> tuple[object, ...]:
-    gpu = target.gpu or ("unknown" if target.has_gpu else None)
-    offers = target.containers
-    containers = offers and ", ".join(
-        [
-            (offers.runtime or "no runtime on PATH").replace(" version", ""),
-            *(["user namespaces"] if offers.user_namespaces else []),
-            *(["FUSE"] if offers.fuse else []),
-        ]
-    )
-    return (
-        target.name,
-        len(target.nodes) or None,
-        gpu if target.vendor in (None, "NVIDIA") else f"{target.vendor}: unsupported",
-        target.compute_cap,
-        target.driver,
-        target.architecture,
-        target.glibc,
-        f"{target.observed.astimezone():%Y-%m-%d}" if target.observed else None,
-        containers,
-    )
-
-
-def site(found: SiteSummary) -> Lines:
-    yield f"profile {found.name}: {found.file}" if found.file else "No profile; `hpcenv site init` writes one."
-    heading = ("TARGET", "NODES", "GPU", "CAPABILITY", "DRIVER", "CPU", "GLIBC", "SEEN", "CONTAINERS")
-    yield from table(map(_target_row, found.targets), heading)
-    problems = [(target.name, target.problem) for target in found.targets if target.problem]
-    problems += [(probe.kind, f"not probed: {probe.problem}") for probe in found.probes if not probe.node]
-    for where, problem in problems:
-        yield Text.assemble(("problem: ", "bold red"), f"{where}: {problem}")
-    if not found.probes and any(target.nodes and not target.observed for target in found.targets):
-        yield "`hpcenv site probe` fills in what is missing."
-
-
-def gpus(found: GpuInventory) -> Lines:
-    if found.driver_version:
-        yield f"driver {found.driver_version}" + (
-            f", for CUDA up to {found.cuda_version}" if found.cuda_version else ""
-        )
-    if found.gpus:
-        rows = (
-            (
-                gpu.index,
-                gpu.name,
-                None if gpu.memory_total_mib is None else f"{gpu.memory_total_mib} MiB",
-                gpu.compute_cap,
-                f"{gpu.mig_devices} slices" if gpu.mig_enabled or gpu.mig_devices else None,
-            )
-            for gpu in found.gpus
-        )
-        yield from table(rows, ("GPU", "NAME", "MEMORY", "CAPABILITY", "MIG"))
-    for problem in found.problems:
-        yield Text.assemble(("problem: ", "bold red"), problem)
-    if found.failure:
-        if found.failure.cause not in found.problems:
-            yield f"  cause: {found.failure.cause}"
-        yield f"    fix: {found.failure.fix}"
+    if result.advice:
+        yield f"To get only nodes that it fits, {result.advice}"

@@ -7,6 +7,7 @@ from typing import Any
 from spython.main import Client
 from spython.utils import stream_command
 
+from hpcenv import command_log
 from hpcenv.provision import worker
 
 
@@ -43,4 +44,5 @@ def _serve(request: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    worker.serve(_serve)
+    with command_log.watch(lambda line: worker.send("command", {"line": line})):
+        worker.serve(_serve)

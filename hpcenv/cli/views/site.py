@@ -1,0 +1,62 @@
+"""A cluster's nodes and a node's GPUs, as text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from hpcenv.cli.views.output import Lines, day, optional, table
+
+if TYPE_CHECKING:
+    from hpcenv.spec.gpu import GpuInventory
+    from hpcenv.spec.results import SiteSummary
+    from hpcenv.spec.target import Target
+
+
+def _container_support(target: Target) -> str | None:
+    if not target.containers:
+        return None
+    runtime = (target.containers.runtime or "no runtime on PATH").replace(" version", "")
+    namespaces = ", user namespaces" if target.containers.user_namespaces else ""
+    fuse = ", FUSE" if target.containers.fuse else ""
+    return runtime + namespaces + fuse
+
+
+def _target_row(target: Target) -> tuple[object, ...]:
+    gpu = target.gpu
+    if target.vendor not in (None, "NVIDIA"):
+        gpu = f"{target.vendor}: unsupported"
+    elif target.has_gpu and not gpu:
+        gpu = "unknown"
+    system = (target.compute_cap, target.driver, target.architecture, target.glibc)
+    observed = target.observed and day(target.observed)
+    return target.name, len(target.nodes) or None, gpu, *system, observed, _container_support(target)
+
+
+def summary(site: SiteSummary) -> Lines:
+    yield f"profile {site.name}: {site.file}" if site.file else "No profile yet. To write one, run `hpcenv site init`."
+    heading = ("TARGET", "NODES", "GPU", "CAPABILITY", "DRIVER", "ARCH", "GLIBC", "LAST SEEN", "CONTAINERS")
+    yield from table(map(_target_row, site.targets), heading)
+    problems = [f"{target.name}: {target.problem}" for target in site.targets if target.problem]
+    problems += [f"{probe.kind}: not probed: {probe.problem}" for probe in site.probes if not probe.node]
+    yield from (Text.assemble(("problem: ", "bold red"), problem) for problem in problems)
+    if not site.probes and any(target.nodes and not target.observed for target in site.targets):
+        yield "To find the missing values, run `hpcenv site probe`."
+
+
+def gpus(inventory: GpuInventory) -> Lines:
+    if inventory.driver_version:
+        yield f"driver {inventory.driver_version}" + optional(", for CUDA up to {}", inventory.cuda_version)
+    rows = []
+    for gpu in inventory.gpus:
+        memory = None if gpu.memory_total_mib is None else f"{gpu.memory_total_mib} MiB"
+        mig = f"{gpu.mig_devices} slices" if gpu.mig_enabled or gpu.mig_devices else None
+        rows.append((gpu.index, gpu.name, memory, gpu.compute_cap, mig))
+    if rows:
+        yield from table(rows, ("GPU", "NAME", "MEMORY", "CAPABILITY", "MIG"))
+    yield from (Text.assemble(("problem: ", "bold red"), problem) for problem in inventory.problems)
+    if inventory.failure:
+        if inventory.failure.cause not in inventory.problems:
+            yield f"  cause: {inventory.failure.cause}"
+        yield f"    fix: {inventory.failure.fix}"
