@@ -71,6 +71,7 @@ def _from_usage_error(problem: UsageError) -> InputError:
         similar = [name for name in problem.possibilities or [] if name[2:4] == flag[2:4]]
         return InputError(f"{path} has no option {flag}", fix=suggest(flag, similar, otherwise=fix))
     message, _, suggestion = problem.format_message().partition(" Did you mean ")
+    message = message.replace("Value error, ", "").replace("Input should", "it should")
     if suggestion:
         fix = f"did you mean {suggestion}"
     return InputError(message[:1].lower() + message[1:].rstrip("."), fix=fix)

@@ -31,7 +31,7 @@ class _Common(BaseCommand):
         sections = defaultdict(list)
         for name, command in getattr(self, "commands", {}).items():
             sections[command.rich_help_panel or "Commands"].append((name.ljust(15), command.help.splitlines()[0]))
-        for parameter in self.get_params(ctx):
+        for parameter in sorted(self.get_params(ctx), key=lambda item: isinstance(item, TyperOption)):
             if isinstance(parameter, TyperArgument):
                 sections["Arguments"].append((str(parameter.metavar).removeprefix("-- "), parameter.help or ""))
             elif isinstance(parameter, TyperOption):
@@ -45,7 +45,7 @@ class _Common(BaseCommand):
 
 
 def _describe_option(option: TyperOption) -> tuple[str, str]:
-    flags = ", ".join(sorted(option.opts, key=len) + option.secondary_opts)
+    flags = " or ".join([", ".join(sorted(option.opts, key=len)), *option.secondary_opts])
     text = option.help or ""
     if option.is_flag:
         return flags, text

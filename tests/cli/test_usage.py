@@ -29,6 +29,8 @@ import hpcenv
         ("verify --exclude n1", "has no option --exclude", "--sbatch='--exclude=VALUE'"),
         ("repair x --exclude n1", "has no option --exclude", "--sbatch='--exclude=VALUE'"),
         ("submit classify --set STEPS", "--set STEPS has no value", "--set STEPS=VALUE"),
+        ("serve notebook x", "': 'notebook' is not one of", "hpcenv serve --help"),
+        ("jobs --last -1", "'--last': it should be greater", "hpcenv jobs --help"),
         ("info nothing", "there is no environment 'nothing'", "hpcenv create"),
         ("remove ../x", "there is no environment", "hpcenv create"),
         ("gpus --from nothing.txt", "No such file", "check the path"),

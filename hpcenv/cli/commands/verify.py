@@ -43,7 +43,7 @@ def verify(
     site: options.Site = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train a small model in a job. For a GPU, add --gres gpu:1."""
+    """Test by training in a job. For a GPU, add --gres gpu:1."""
     result = hpcenv.verify_environments(
         names or (),
         prefix=prefix,
