@@ -1,6 +1,6 @@
 """The models as lists of layers, from which every framework builds the same network on the node."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,32 +31,8 @@ def _dropout(rate: float) -> Layer:
     return {"op": "dropout", "rate": rate}
 
 
-def _dense_net() -> list[Layer]:
-    return [_FLATTEN, _dense(512), _RELU, _dense(256), _RELU, _dense(128), _RELU]
-
-
-def _lenet() -> list[Layer]:
-    """As in TensorFlow's "Deep MNIST" tutorial."""
-    features = [_conv(32, 5), _RELU, _pool(2, 2), _conv(64, 5), _RELU, _pool(2, 2)]
-    return [*features, _FLATTEN, _dense(1024), _RELU, _dropout(0.5)]
-
-
 def _head(first: int, second: int) -> list[Layer]:
     return [_FLATTEN, _dense(first), _RELU, _dropout(0.5), _dense(second), _RELU, _dropout(0.5)]
-
-
-def _alexnet() -> list[Layer]:
-    """The single-tower version of Krizhevsky, 2014."""
-    early = [_conv(64, 11, 4), _RELU, _pool(3, 2), _conv(192, 5), _RELU, _pool(3, 2)]
-    late = [_conv(384, 3), _RELU, _conv(256, 3), _RELU, _conv(256, 3), _RELU, _pool(3, 2)]
-    return [*early, *late, *_head(4096, 4096)]
-
-
-def _overfeat() -> list[Layer]:
-    """The "fast" version of Sermanet and others, 2013."""
-    early = [_conv(96, 11, 4, same=False), _RELU, _pool(2, 2), _conv(256, 5, same=False), _RELU, _pool(2, 2)]
-    late = [_conv(512, 3), _RELU, _conv(1024, 3), _RELU, _conv(1024, 3), _RELU, _pool(2, 2)]
-    return [*early, *late, *_head(3072, 4096)]
 
 
 def _inception(size1: int, reduce3: int, size3: int, reduce5: int, size5: int, pooled: int) -> Layer:
@@ -67,19 +43,6 @@ def _inception(size1: int, reduce3: int, size3: int, reduce5: int, size5: int, p
         [_pool(3, 1, same=True), _conv(pooled, 1), _RELU],
     ]
     return {"op": "concat", "branches": branches}
-
-
-def _googlenet() -> list[Layer]:
-    """Szegedy and others, 2014, with no auxiliary heads and no local response normalisation."""
-    halve = _pool(3, 2, same=True)
-    return [
-        *(_conv(64, 7, 2), _RELU, halve, _conv(64, 1), _RELU, _conv(192, 3), _RELU, halve),
-        *(_inception(64, 96, 128, 16, 32, 32), _inception(128, 128, 192, 32, 96, 64), halve),
-        *(_inception(192, 96, 208, 16, 48, 64), _inception(160, 112, 224, 24, 64, 64)),
-        *(_inception(128, 128, 256, 24, 64, 64), _inception(112, 144, 288, 32, 64, 64)),
-        *(_inception(256, 160, 320, 32, 128, 128), halve),
-        *(_inception(256, 160, 320, 32, 128, 128), _inception(384, 192, 384, 48, 128, 128), _MEAN, _dropout(0.4)),
-    ]
 
 
 def _resnet(depths: Sequence[int], *, bottleneck: bool) -> list[Layer]:
@@ -115,9 +78,29 @@ def _vgg16() -> list[Layer]:
     return [*layers, _dropout(0.5), _FLATTEN, _dense(512), _NORM, _RELU, _dropout(0.5), _dense(512)]
 
 
+_DENSE = [_FLATTEN, _dense(512), _RELU, _dense(256), _RELU, _dense(128), _RELU]
+# As in TensorFlow's "Deep MNIST" tutorial.
+_LENET = [_conv(32, 5), _RELU, _pool(2, 2), _conv(64, 5), _RELU, _pool(2, 2)]
+_LENET += [_FLATTEN, _dense(1024), _RELU, _dropout(0.5)]
+# The single-tower version of Krizhevsky, 2014.
+_ALEXNET = [_conv(64, 11, 4), _RELU, _pool(3, 2), _conv(192, 5), _RELU, _pool(3, 2)]
+_ALEXNET += [_conv(384, 3), _RELU, _conv(256, 3), _RELU, _conv(256, 3), _RELU, _pool(3, 2), *_head(4096, 4096)]
+# The "fast" version of Sermanet and others, 2013.
+_OVERFEAT = [_conv(96, 11, 4, same=False), _RELU, _pool(2, 2), _conv(256, 5, same=False), _RELU, _pool(2, 2)]
+_OVERFEAT += [_conv(512, 3), _RELU, _conv(1024, 3), _RELU, _conv(1024, 3), _RELU, _pool(2, 2), *_head(3072, 4096)]
+# Szegedy and others, 2014, with no auxiliary heads and no local response normalisation.
+_HALVE = _pool(3, 2, same=True)
+_GOOGLENET = [_conv(64, 7, 2), _RELU, _HALVE, _conv(64, 1), _RELU, _conv(192, 3), _RELU, _HALVE]
+_GOOGLENET += [_inception(64, 96, 128, 16, 32, 32), _inception(128, 128, 192, 32, 96, 64), _HALVE]
+_GOOGLENET += [_inception(192, 96, 208, 16, 48, 64), _inception(160, 112, 224, 24, 64, 64)]
+_GOOGLENET += [_inception(128, 128, 256, 24, 64, 64), _inception(112, 144, 288, 32, 64, 64)]
+_GOOGLENET += [_inception(256, 160, 320, 32, 128, 128), _HALVE]
+_GOOGLENET += [_inception(256, 160, 320, 32, 128, 128), _inception(384, 192, 384, 48, 128, 128), _MEAN, _dropout(0.4)]
+
+
 @dataclass(frozen=True)
 class Architecture:
-    body: Callable[[], list[Layer]]
+    body: list[Layer]
     data: str
     """The data set that it uses by default."""
     min_side: int = 1
@@ -126,18 +109,18 @@ class Architecture:
     """The side to which photographs are cropped."""
 
     def layers(self, shape: Shape, classes: int) -> list[Layer]:
-        return _sized([*self.body(), _dense(classes)], shape)[0]
+        return _sized([*self.body, _dense(classes)], shape)[0]
 
 
 MODELS = {
-    "dense": Architecture(_dense_net, "mnist"),
-    "lenet": Architecture(_lenet, "mnist"),
-    "alexnet": Architecture(_alexnet, "imagenet", min_side=57),
-    "googlenet": Architecture(_googlenet, "imagenet"),
-    "overfeat": Architecture(_overfeat, "imagenet", min_side=71, crop=231),
-    "resnet": Architecture(lambda: _resnet((2, 2, 2, 2), bottleneck=False), "imagenet"),
-    "resnet50": Architecture(lambda: _resnet((3, 4, 6, 3), bottleneck=True), "imagenet"),
-    "vgg16": Architecture(_vgg16, "cifar10", min_side=32),
+    "dense": Architecture(_DENSE, "mnist"),
+    "lenet": Architecture(_LENET, "mnist"),
+    "alexnet": Architecture(_ALEXNET, "imagenet", min_side=57),
+    "googlenet": Architecture(_GOOGLENET, "imagenet"),
+    "overfeat": Architecture(_OVERFEAT, "imagenet", min_side=71, crop=231),
+    "resnet": Architecture(_resnet((2, 2, 2, 2), bottleneck=False), "imagenet"),
+    "resnet50": Architecture(_resnet((3, 4, 6, 3), bottleneck=True), "imagenet"),
+    "vgg16": Architecture(_vgg16(), "cifar10", min_side=32),
 }
 
 

@@ -1,6 +1,7 @@
-"""One redacted file that holds all that a site's support needs to know of a job."""
+"""A bundle: one file, with secrets hidden, that has all that a cluster's support needs to know about a job."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -9,9 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from hpcenv.diagnose import reader
 from hpcenv.diagnose.cases import Case
-from hpcenv.diagnose.reader import printable
-from hpcenv.diagnose.scanner import Log
 from hpcenv.errors import InputError
 from hpcenv.files import read_end
 from hpcenv.redact import Redactor
@@ -23,12 +23,12 @@ from hpcenv.spec.text import decode
 from hpcenv.store import files
 from hpcenv.store.layout import Layout
 
-MOST_BYTES = 1 << 24
+MAX_BYTES = 1 << 24
 
 _OPENING = re.compile(rb'\W{0,200}hpcenv_bundle"')
 _TAIL_LINES = 100
-# These are hpcenv's own words, which a short user name must not garble.
-_FIXED = ("id", "state", "status", "created")
+# These hold hpcenv's own words, which may contain a short user name by chance.
+_NEVER_REDACTED = ("id", "state", "status", "created")
 
 
 class Environment(Model):
@@ -46,7 +46,7 @@ class Excerpt(Model):
 
 
 class Bundle(Model):
-    """Texts are lists of lines, so that the file can be read as it is."""
+    """Texts are lists of lines, so that a person can read the file."""
 
     hpcenv_bundle: FormatVersion = 1
     created: datetime
@@ -62,18 +62,27 @@ def is_bundle(head: bytes) -> bool:
     return _OPENING.match(head[:1000].replace(b"\0", b"")) is not None
 
 
-def of_case(case: Case, logs: Sequence[Log], verdict: Explanation, layout: Layout, redact: Redactor) -> Bundle:
-    # Whole texts are redacted, since a private key spans lines.
+def checked_output(file: str | Path) -> Path:
+    """Check where a bundle is to go. Only a bundle is replaced, or a typing mistake could destroy the job's log."""
+    path = Path(os.path.expanduser(file))
+    if path == reader.STDIN or path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"--bundle {path}: cannot create a file there", fix="give a new file in a folder that exists")
+    is_replaceable = path.is_file() and (not path.stat().st_size or is_bundle(next(reader.chunks_of(path))))
+    if path.exists() and not is_replaceable:
+        raise InputError(f"--bundle {path}: that file exists, and is not a bundle", fix="give a new file")
+    return path.absolute()
+
+
+def make_bundle(case: Case, explanation: Explanation, layout: Layout) -> Bundle:
+    # Texts are redacted before they are split, because a private key has several lines.
+    redact = Redactor.of_this_user()
+    tails = {log.name or "": redact(log.tail).splitlines() for log in case.logs if log.tail}
     return Bundle(
         created=datetime.now(UTC),
-        verdict=verdict,
+        verdict=explanation,
         slurm=tuple(case.status_lines),
         script=tuple(redact(case.script or "").splitlines()),
-        logs=tuple(
-            Excerpt(name=log.name or "", tail=tuple(redact(log.tail).splitlines()[-_TAIL_LINES:]))
-            for log in logs
-            if log.tail
-        ),
+        logs=tuple(Excerpt(name=name, tail=tuple(lines[-_TAIL_LINES:])) for name, lines in tails.items()),
         reports=tuple(report.model_dump(mode="json") for report in case.reports),
         environments=tuple(_environment(build, layout) for build in case.builds),
     )
@@ -85,13 +94,13 @@ def _environment(build: Build, layout: Layout) -> Environment:
         build=build.id,
         image=f"{build.image.uri} {build.image.digest or ''}".strip() if build.image else None,
         modules=build.modules.load if build.modules else (),
-        packages=tuple(f"{one.name} {one.version} ({one.manager})" for one in build.packages),
-        lock=tuple(read_end(layout.lock(build.id), MOST_BYTES // 8).splitlines()),
+        packages=tuple(f"{package.name} {package.version} ({package.manager})" for package in build.packages),
+        lock=tuple(read_end(layout.lock(build.id), MAX_BYTES // 8).splitlines()),
     )
 
 
-def write(bundle: Bundle, path: Path, redact: Redactor) -> None:
-    content = _each_text(bundle.model_dump(mode="json"), redact, skip=_FIXED)
+def write_bundle(bundle: Bundle, path: Path) -> None:
+    content = _map_strings(bundle.model_dump(mode="json"), Redactor.of_this_user(), skip=_NEVER_REDACTED)
     try:
         files.write_atomically(path, json.dumps(content, indent=1, ensure_ascii=False) + "\n")
     except OSError as error:
@@ -99,21 +108,21 @@ def write(bundle: Bundle, path: Path, redact: Redactor) -> None:
 
 
 def parse(data: bytes, name: str) -> Bundle:
-    fix = "ask for the file again, as an attachment: pasting can fold or cut its lines"
+    fix = "ask for the file again, as an attachment; pasting can break or cut its lines"
     try:
         # It comes from someone else, and its text is about to be shown on a terminal.
-        return Bundle.model_validate(_each_text(json.loads(decode(data) or ""), printable))
+        return Bundle.model_validate(_map_strings(json.loads(decode(data) or ""), reader.printable))
     except ValidationError as error:
         problem = error.errors()[0]
         fix = "upgrade hpcenv" if problem["loc"] == ("hpcenv_bundle",) else fix
-        raise InputError(f"{name} is not a bundle that can be read: {plain_message(problem)}", fix=fix) from None
+        raise InputError(f"cannot read the bundle {name}: {plain_message(problem)}", fix=fix) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is a damaged bundle: {error}", fix=fix) from None
 
 
-def _each_text(value: Any, change: Callable[[str], str], *, skip: Sequence[str] = ()) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str], *, skip: Sequence[str] = ()) -> Any:
     if isinstance(value, dict):
-        return {key: one if key in skip else _each_text(one, change, skip=skip) for key, one in value.items()}
+        return {key: item if key in skip else _map_strings(item, change, skip=skip) for key, item in value.items()}
     if isinstance(value, list):
-        return [_each_text(one, change, skip=skip) for one in value]
+        return [_map_strings(item, change, skip=skip) for item in value]
     return change(value) if isinstance(value, str) else value

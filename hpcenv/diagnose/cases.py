@@ -1,4 +1,4 @@
-"""Gather what is known of one job: Slurm's record, hpcenv's, the logs' names, the builds and the reports."""
+"""Collect what is known about one job: Slurm's record, hpcenv's record, its log files, builds and reports."""
 
 import contextlib
 import re
@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpcenv.diagnose.scanner import Log
 from hpcenv.errors import HpcenvError, InputError, ProcessError
 from hpcenv.files import read_end
 from hpcenv.launch import history, slurm
@@ -19,20 +20,21 @@ from hpcenv.store import files
 from hpcenv.store.jobs import Jobs
 from hpcenv.store.layout import Layout
 
-_MOST_TASKS = 20
-_REPORT_DELAY = 30.0
+_MAX_TASKS = 20
+_REPORT_DELAY_SECONDS = 30.0
 
 
 @dataclass
 class Case:
     job_id: str | None = None
-    state: str | None = None
+    state: JobState | None = None
     exit_code: int | None = None
     node: str | None = None
     gpu: bool | None = None
     status_lines: list[str] = field(default_factory=list)
-    """How the job, or each of its tasks, stands, in scontrol's words."""
-    logs: list[Path] = field(default_factory=list)
+    """The state of the job, or of each of its tasks, as scontrol prints it."""
+    log_files: list[Path] = field(default_factory=list)
+    logs: list[Log] = field(default_factory=list)
     script: str | None = None
     builds: list[Build] = field(default_factory=list)
     reports: list[Report] = field(default_factory=list)
@@ -40,121 +42,118 @@ class Case:
 
 
 def of_job(job_id: str, layout: Layout) -> Case | None:
-    """None if neither hpcenv nor Slurm knows the job."""
-    own = Jobs(layout).find(job_id)
+    """Look up a job by its id. Return None if neither hpcenv nor Slurm knows it."""
+    stored = Jobs(layout).find(job_id)
+    slurm_jobs = []
     try:
-        known = history.look_up(job_id) if job_id[0].isdigit() and slurm.is_installed() else []
+        if job_id[0].isdigit() and slurm.is_installed():
+            slurm_jobs = history.look_up(job_id)
     except ProcessError as error:
-        if own is None:
-            raise HpcenvError(
-                f"Slurm does not answer about job {job_id}: {error.message}",
-                fix="try again when squeue works, or give the path of the job's log",
-            ) from None
-        known = []
-    if own is not None:
-        # Job ids start again when a cluster is reinstalled, and one home may serve several clusters.
-        apart = known[0].submitted - _submitted(own[0]) if known else 0.0
-        if apart < CLOCK_SLACK:
-            return _of_own(*own, known if apart > -CLOCK_SLACK else [], layout)
-    return _of_foreign(job_id, known, layout) if known else None
+        if stored is None:
+            fix = "try again when `squeue` works, or give the path of the job's log"
+            raise HpcenvError(f"Slurm does not answer about job {job_id}: {error.message}", fix=fix) from None
+    # Job ids start again when a cluster is reinstalled, and one home may serve several clusters. The newer job counts.
+    if stored and (not slurm_jobs or slurm_jobs[0].submitted < _submit_time(stored[0]) + CLOCK_SLACK):
+        return _of_stored_job(*stored, slurm_jobs, layout)
+    if not slurm_jobs:
+        return None
+    case = _of_slurm_jobs(slurm_jobs)
+    case.job_id = job_id
+    case.script = history.batch_script(job_id)
+    # A script from `hpcenv render` names its builds.
+    case.builds = _load_builds(re.findall(r"\(build ([^\s/]+)\)", case.script or ""), layout)
+    if not case.log_files and case.node:
+        case.notes.append(f"cannot find the log of job {job_id}; give its path to `hpcenv explain`")
+    return case
 
 
 def of_folder(path: Path, layout: Layout) -> Case:
-    folder = JobFolder(path=path.absolute())
     if not (path / "job.json").exists():
-        raise InputError(f"{path} is a folder, and not that of an hpcenv job", fix="name one log in it, or a job id")
+        raise InputError(f"{path} is a folder, but not that of an hpcenv job", fix="give a log in it, or a job id")
     try:
-        record = files.load(path / "job.json", JobRecord, fix="name one of the logs beside it")
+        record = files.load(path / "job.json", JobRecord, fix="give one of the logs in that folder")
     except HpcenvError as error:
         raise InputError(error.message, fix=error.fix) from None
-    known: list[SlurmJob] = []
+    slurm_jobs = []
     if record.job_id and record.on_slurm and slurm.is_installed():
         with contextlib.suppress(ProcessError):
-            known = [
-                job for job in history.look_up(record.job_id) if abs(job.submitted - _submitted(folder)) < CLOCK_SLACK
-            ]
-    return _of_own(folder, record, known, layout)
+            slurm_jobs = history.look_up(record.job_id)
+    return _of_stored_job(JobFolder(path=path.absolute()), record, slurm_jobs, layout)
 
 
-def _submitted(folder: JobFolder) -> float:
+def _submit_time(folder: JobFolder) -> float:
     return (folder.script if folder.script.exists() else folder.path).stat().st_mtime
 
 
-def _of_own(folder: JobFolder, record: JobRecord, known: list[SlurmJob], layout: Layout) -> Case:
-    script = read_end(folder.script)
-    if known:
-        case = _of_slurm(known)
-        ending = read_ending(folder, SlurmState(JobState(str(case.state)), exit_code=case.exit_code))
+def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJob], layout: Layout) -> Case:
+    is_same_job = any(abs(job.submitted - _submit_time(folder)) < CLOCK_SLACK for job in slurm_jobs)
+    case = _of_slurm_jobs(slurm_jobs) if is_same_job else Case()
+    if case.state:
+        ending = read_ending(folder, SlurmState(case.state, exit_code=case.exit_code))
         case.state = ending.state
     else:
         ending = read_ending(folder)
-        state, status = record.state or ending.state, ending.exit_code
-        line = f"JobState={state} Reason=None{'' if status is None else f' ExitCode={status}:0'}"
-        case = Case(state=state, status_lines=[line])
-    if re.search(r"(?m)^#SBATCH --(gres=.*gpu|gpus)", script):
-        case.gpu = True
-    case.job_id, case.script = record.job_id, script or None
+        case.state = record.state or ending.state
+        exit_code = "" if ending.exit_code is None else f" ExitCode={ending.exit_code}:0"
+        case.status_lines = [f"JobState={case.state} Reason=None{exit_code}"]
+    case.job_id = record.job_id
     case.exit_code = ending.exit_code
-    case.logs = list(dict.fromkeys([*sorted(folder.path.rglob("*.log")), *case.logs]))
-    case.builds = _builds(record.builds, layout)
-    case.reports = _reports(folder, record, layout)
-    case.node = case.node or next((report.node for report in case.reports), None)
+    case.script = read_end(folder.script)
+    if re.search(r"(?m)^#SBATCH --(gres=.*gpu|gpus)", case.script):
+        case.gpu = True
+    case.log_files = [*sorted(folder.path.rglob("*.log")), *case.log_files]
+    case.builds = _load_builds(record.builds, layout)
+    case.reports = _load_reports(folder, record, layout)
+    if case.reports and not case.node:
+        case.node = case.reports[0].node
     return case
 
 
-def _of_foreign(job_id: str, known: list[SlurmJob], layout: Layout) -> Case:
-    case = _of_slurm(known)
-    case.job_id, case.script = job_id, history.batch_script(job_id)
-    # A script from `hpcenv render` names its builds.
-    case.builds = _builds(re.findall(r"\(build ([^\s/]+)\)", case.script or ""), layout)
-    if not case.logs and case.node:
-        case.notes.append(f"no log of job {job_id} was found: give its path to `hpcenv explain`")
+def _of_slurm_jobs(tasks: list[SlurmJob]) -> Case:
+    """Describe a job from its tasks. Those that failed come first, and those that completed are left out."""
+    relevant = [task for task in tasks if task.state != JobState.COMPLETED] or tasks
+    relevant.sort(key=lambda task: task.state in (JobState.PENDING, JobState.RUNNING))
+    gpu_answers = [task.gpu for task in tasks if task.gpu is not False]
+    case = Case(state=relevant[0].state, exit_code=relevant[0].exit_status, node=relevant[0].node)
+    case.gpu = gpu_answers[0] if gpu_answers else False
+    for task in relevant[:_MAX_TASKS]:
+        line = f"JobId={task.id} JobState={task.state} Reason={task.reason} ExitCode={task.exit_code}"
+        folder = f" NoOutputFolder={task.unwritable}" if task.unwritable else ""
+        case.status_lines.append(f"{line} TimeLimit={task.time_limit}{folder}")
+        case.log_files += task.logs()
+    if len(relevant) > _MAX_TASKS:
+        case.notes.append(f"only {_MAX_TASKS} of {len(relevant)} tasks were read; to explain another, give JOB_TASK")
     return case
 
 
-def _of_slurm(known: list[SlurmJob]) -> Case:
-    troubled = [job for job in known if job.state != "COMPLETED"] or known
-    troubled.sort(key=lambda job: job.state in ("PENDING", "RUNNING"))
-    jobs, first = troubled[:_MOST_TASKS], troubled[0]
-    case = Case(state=first.state, exit_code=first.exit_status, node=first.node)
-    case.gpu = next((job.gpu for job in known if job.gpu is not False), False)
-    case.logs = list(dict.fromkeys(path for job in jobs for path in job.logs()))
-    for job in jobs:
-        line = f"JobId={job.id} JobState={job.state} Reason={job.reason} ExitCode={job.exit_code}"
-        folder = f" NoOutputFolder={job.unwritable}" if job.unwritable else ""
-        case.status_lines.append(f"{line} TimeLimit={job.time_limit}{folder}")
-    if len(troubled) > _MOST_TASKS:
-        case.notes.append(f"{_MOST_TASKS} of {len(troubled)} tasks were read: name another as JOB_TASK")
-    return case
-
-
-def _builds(ids: Iterable[str], layout: Layout) -> list[Build]:
-    """Those that have not been removed since."""
-    found = []
+def _load_builds(ids: Iterable[str], layout: Layout) -> list[Build]:
+    """Load the builds that have not been removed."""
+    builds = []
     for id in dict.fromkeys(ids):
         with contextlib.suppress(HpcenvError):
-            found.append(files.load(layout.record(id), Build, fix=""))
-    return found
+            builds.append(files.load(layout.record(id), Build, fix=""))
+    return builds
 
 
-def _reports(folder: JobFolder, record: JobRecord, layout: Layout) -> list[Report]:
-    """A report is made as its job's record is last written, which also ties it to a job that has no id."""
+def _load_reports(folder: JobFolder, record: JobRecord, layout: Layout) -> list[Report]:
+    """Find the job's report on each build. For a job with no id, it is the one made just as the job's record ended."""
     ended = (folder.path / "job.json").stat().st_mtime
 
-    def distance(report: Report) -> float:
+    def delay(report: Report) -> float:
         return abs(report.created.timestamp() - ended)
 
-    def belongs(report: Report) -> bool:
+    def is_from_job(report: Report) -> bool:
         if record.job_id:
             return report.job_id == record.job_id
-        return record.state is not None and distance(report) < _REPORT_DELAY
+        return record.state is not None and delay(report) < _REPORT_DELAY_SECONDS
 
-    found = []
-    for build in dict.fromkeys(record.builds):
+    reports = []
+    for build_id in dict.fromkeys(record.builds):
         candidates = []
-        for path in (layout.reports / build.rpartition("-")[0]).glob("[!.]*.json"):
+        for path in (layout.reports / build_id.rpartition("-")[0]).glob("[!.]*.json"):
             with contextlib.suppress(HpcenvError):
-                if (report := files.load(path, Report, fix="")).build == build and belongs(report):
+                report = files.load(path, Report, fix="")
+                if report.build == build_id and is_from_job(report):
                     candidates.append(report)
-        found += sorted(candidates, key=distance)[:1]
-    return found
+        reports += sorted(candidates, key=delay)[:1]
+    return reports

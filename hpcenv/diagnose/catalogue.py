@@ -1,4 +1,4 @@
-"""The table of known failures."""
+"""Load catalogue.toml, the table of known failures."""
 
 import functools
 import tomllib
@@ -10,8 +10,8 @@ from hpcenv.spec.model import Model
 Rank = Literal["root", "error", "warning", "symptom", "last-resort"]
 
 
-class Sign(Model):
-    """Something that a log may show. catalogue.toml describes the fields."""
+class Signature(Model):
+    """A message that a log may contain. catalogue.toml describes the fields."""
 
     id: str
     lines: tuple[str, ...] = ()
@@ -28,7 +28,7 @@ class Sign(Model):
         return (*self.lines, f"JobState=PENDING Reason={reason}", rf" PD .{{0,80}}\({reason}")
 
 
-class Failure(Sign):
+class Failure(Signature):
     rank: Rank = "error"
     cause: str
     fix: str
@@ -40,7 +40,7 @@ class Failure(Sign):
 
 class Catalogue(Model):
     failure: tuple[Failure, ...]
-    context: tuple[Sign, ...]
+    context: tuple[Signature, ...]
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Find the first line that shows each sign of the catalogue, in one pass and in bounded memory."""
+"""Find the first line that matches each signature of the catalogue, in one pass and in bounded memory."""
 
 import functools
 import re
@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from hpcenv.diagnose import reader
-from hpcenv.diagnose.catalogue import Sign, catalogue
+from hpcenv.diagnose.catalogue import Signature, catalogue
 
-_TAIL = 1 << 14
-_REACH = reader.OVERLAP // 2
-_EVIDENCE = 400
-# Folding keeps every byte's place. The lines of a training log, which differ only in numbers, fold to a few shapes.
+_TAIL_BYTES = 1 << 14
+# Of a very long line, this much is read on each side of a keyword.
+_WINDOW = reader.OVERLAP // 2
+_MAX_EVIDENCE = 400
+# Folding maps letters to lower case and digits to 0, and keeps every byte's position. The many lines of a training
+# log differ only in their numbers, so they fold to a few distinct lines.
 _FOLD = bytes.maketrans(
     f"{string.ascii_uppercase}{string.digits}\r\t".encode(), f"{string.ascii_lowercase}{'0' * 10}\n ".encode()
 )
@@ -24,7 +26,7 @@ _TOKEN = re.compile(r"(\\.|\[(?:\\.|[^]])+\]|.)([?*+]\??|\{[\d,]+\}\??)?")
 class Hit:
     line: str
     where: str | None
-    values: dict[str, str]
+    groups: dict[str, str]
     """What the pattern's named groups matched."""
 
 
@@ -32,15 +34,15 @@ class Hit:
 class Log:
     name: str | None
     hits: dict[str, Hit]
-    """By the sign's id, in the order of the log."""
+    """By the signature's id, in the order of the log."""
     tail: str
 
 
 def literals(pattern: str) -> list[str]:
-    """Text that every match of a pattern holds, longest first. Only what stands outside groups is considered."""
+    """Return the plain text that every match of a pattern contains, longest first. Text inside groups is ignored."""
     runs, depth = [""], 0
     for atom, repeat in _TOKEN.findall(pattern):
-        depth += (atom == "(") - (atom == ")")
+        depth += {"(": 1, ")": -1}.get(atom, 0)
         if atom == "|" and not depth:
             raise ValueError(f"{pattern!r}: write each alternative as a pattern of its own")
         is_literal = not atom[1].isalnum() if atom[0] == "\\" else atom[0] not in ".^$[()"
@@ -52,8 +54,8 @@ def literals(pattern: str) -> list[str]:
 
 
 class _Pattern:
-    def __init__(self, sign: Sign, source: str) -> None:
-        self.sign = sign
+    def __init__(self, signature: Signature, source: str) -> None:
+        self.signature = signature
         self.source = source
         self.keys = [text.encode().translate(_FOLD) for text in literals(source)]
         self.words = sorted(b" ".join(self.keys).translate(_LETTERS).split(), key=len, reverse=True)
@@ -63,69 +65,73 @@ class _Pattern:
         for start, end in _lines_with(self.keys[0], folded):
             line = reader.printable(block[start:end].decode(errors="replace")).strip()
             match = expression.search(line)
-            if match and not (self.sign.unless and re.search(self.sign.unless, line, re.IGNORECASE)):
+            if match and not (self.signature.unless and re.search(self.signature.unless, line, re.IGNORECASE)):
                 return start, match
         return None
 
 
 def _lines_with(key: bytes, folded: bytes) -> Iterator[tuple[int, int]]:
-    """The span of each line that holds the key; of a very long line, the part around it."""
-    place = folded.find(key)
-    while place >= 0:
-        floor = max(place - _REACH, 0)
-        start = folded.rfind(b"\n", floor, place) + 1 or floor
-        end = folded.find(b"\n", place, place + _REACH)
-        yield start, place + _REACH if end < 0 else end
-        place = folded.find(key, place + _REACH // 2 if end < 0 else end)
+    """Yield the start and end of each line that contains the key. Of a very long line, only the part around it."""
+    position = folded.find(key)
+    while position >= 0:
+        earliest = max(position - _WINDOW, 0)
+        start = max(folded.rfind(b"\n", earliest, position) + 1, earliest)
+        end = folded.find(b"\n", position, position + _WINDOW)
+        yield start, end if end >= 0 else position + _WINDOW
+        position = folded.find(key, end if end >= 0 else position + _WINDOW // 2)
 
 
 @functools.cache
 def _patterns() -> tuple[_Pattern, ...]:
-    signs = (*catalogue().failure, *catalogue().context)
-    return tuple(_Pattern(sign, source) for sign in signs for source in sign.patterns)
+    signatures = (*catalogue().failure, *catalogue().context)
+    return tuple(_Pattern(signature, source) for signature in signatures for source in signature.patterns)
 
 
 def scan(chunks: Iterable[bytes], name: str | None = None) -> Log:
     hits: dict[str, Hit] = {}
-    lines_before, tail = 0, b""
+    lines_before = 0
+    tail = b""
     for block in reader.blocks(chunks):
-        for start, id, match in _matches(block, [one for one in _patterns() if one.sign.id not in hits]):
+        remaining = [pattern for pattern in _patterns() if pattern.signature.id not in hits]
+        for start, id, match in _matches(block, remaining):
             number = lines_before + block.count(b"\n", 0, start) + 1
-            values = {group: text for group, text in match.groupdict().items() if text}
-            hits.setdefault(id, Hit(_excerpt(match), name and f"{name}:{number}", values))
+            hits.setdefault(id, Hit(_excerpt(match), f"{name}:{number}" if name else None, match.groupdict("")))
         lines_before += block.count(b"\n")
-        tail = (tail + block[-_TAIL - 1 :])[-_TAIL - 1 :]
-    if len(tail) > _TAIL:
-        # Half a line may hold half a secret, which could no longer be told for one.
+        tail = (tail + block[-_TAIL_BYTES - 1 :])[-_TAIL_BYTES - 1 :]
+    if len(tail) > _TAIL_BYTES:
+        # The first line is incomplete. It may hold half a secret, which redaction would not recognise.
         tail = re.sub(rb"\A[^\r\n]*", b"", tail)
     lines = tail.decode(errors="replace").splitlines()
     return Log(name, hits, "\n".join(map(reader.printable, lines)).strip("\n"))
 
 
-def scan_text(text: str, name: str | None = None) -> Log:
-    return scan([text.encode(errors="replace")], name)
+def scan_text(text: str) -> Log:
+    return scan([text.encode(errors="replace")])
 
 
 def _matches(block: bytes, patterns: Iterable[_Pattern]) -> list[tuple[int, str, re.Match[str]]]:
     folded = block.translate(_FOLD)
-    shapes = b"\n".join(set(folded.split(b"\n")))
-    # Where lines do not repeat, or there is only one, words still do.
-    vocabulary = b" ".join(set(shapes.translate(_LETTERS).split()))
-    found = []
+    distinct_lines = b"\n".join(set(folded.split(b"\n")))
+    # Even if the lines do not repeat, or there is only one, words do.
+    distinct_words = b" ".join(set(distinct_lines.translate(_LETTERS).split()))
+    matches = []
     for pattern in patterns:
-        may_match = all(word in vocabulary for word in pattern.words) and all(key in shapes for key in pattern.keys)
-        if may_match and (first := pattern.first_match(block, folded)):
-            found.append((first[0], pattern.sign.id, first[1]))
-    return sorted(found, key=lambda entry: entry[0])
+        if all(word in distinct_words for word in pattern.words) and all(key in distinct_lines for key in pattern.keys):
+            first = pattern.first_match(block, folded)
+            if first:
+                matches.append((first[0], pattern.signature.id, first[1]))
+    return sorted(matches, key=lambda entry: entry[0])
 
 
 def _excerpt(match: re.Match[str]) -> str:
-    """The matching line; of a long one, the whole words around the match."""
+    """Return the matching line. If it is long, return only the words around the match."""
     line = match.string
-    if len(line) <= _EVIDENCE:
+    if len(line) <= _MAX_EVIDENCE:
         return line
-    start = line.find(" ", match.start() - 100, match.start()) + 1 or match.start() if match.start() > 100 else 0
-    end = len(line)
-    if end > start + _EVIDENCE:
-        end = max(line.rfind(" ", start, start + _EVIDENCE), match.end())
+    start, end = 0, len(line)
+    if match.start() > 100:
+        space = line.find(" ", match.start() - 100, match.start())
+        start = space + 1 if space >= 0 else match.start()
+    if end > start + _MAX_EVIDENCE:
+        end = max(line.rfind(" ", start, start + _MAX_EVIDENCE), match.end())
     return f"{'... ' if start else ''}{line[start:end]}{' ...' if end < len(line) else ''}"

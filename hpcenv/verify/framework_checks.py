@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from hpcenv.diagnose import findings_in_text
+from hpcenv.diagnose.diagnosis import findings_in_text
 from hpcenv.spec.build import Build
 from hpcenv.spec.packages import Framework, framework_among
 from hpcenv.spec.report import Check

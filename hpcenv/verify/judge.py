@@ -161,7 +161,7 @@ def judge(
     else:
         checklist.skip_framework(gpus)
     if checklist.unfinished:
-        checklist.checks.insert(0, node_checks.cut_short(outcome, stderr))
+        checklist.checks.insert(0, node_checks.ended_early(outcome, stderr))
     training = checklist.probes["training"].facts
     devices = checklist.probes["compute"].facts.get("devices", []) if gpus else []
     driver_version = node_facts.gpus.driver_version if node_facts.gpus else None

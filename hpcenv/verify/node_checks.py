@@ -1,155 +1,158 @@
-"""Checks of the allocation and the driver. Each is a pure function of facts."""
+"""Checks of the job, the node and its driver. Each is a pure function of facts."""
+
+from collections import Counter
 
 from hpcenv import process
 from hpcenv.spec.build import Build
 from hpcenv.spec.gpu import GpuInventory
-from hpcenv.spec.job import Outcome
+from hpcenv.spec.job import JobState, Outcome
 from hpcenv.spec.report import Check
 from hpcenv.verify.facts import NodeFacts, Probe
 
 _ENDINGS = {
-    "TIMEOUT": ("reached its time limit", "ask for more time with -t"),
-    "OUT_OF_MEMORY": ("ran out of memory", "ask for more with --mem"),
-    "CANCELLED": ("was cancelled", "run it again; if you did not cancel it, ask your site who did"),
-    "PREEMPTED": ("was preempted", "run it again, in a partition or QOS that is not preemptible"),
-    "NODE_FAIL": ("lost its node", "run it again"),
+    JobState.TIMEOUT: ("reached its time limit", "ask for more time with -t"),
+    JobState.OUT_OF_MEMORY: ("ran out of memory", "ask for more memory with --mem"),
+    JobState.CANCELLED: ("was cancelled", "run it again; if you did not cancel it, ask your cluster's support who did"),
+    JobState.PREEMPTED: ("was preempted", "run it again, in a partition or QOS without preemption"),
+    JobState.NODE_FAIL: ("lost its node", "run it again"),
 }
-# The codes of cuInit, from cuda.h.
+# What nvidia-smi does when there is no driver, by the id of its failure.
+_NO_DRIVER = {"not-installed": "is not found", "no-library": "finds no libnvidia-ml", "no-driver": "cannot reach it"}
+# The error codes of cuInit, from cuda.h.
 _STUB, _NO_DEVICE, _NOT_READY, _MISMATCH, _BAD_COMPAT = 34, 100, 802, 803, 804
 
 
-def other_node(survey: NodeFacts) -> str:
-    """The fix for a fault that lies with the node."""
-    if "SLURM_JOB_ID" not in survey.variables:
+def _bad_node_fix(node_facts: NodeFacts) -> str:
+    if "SLURM_JOB_ID" not in node_facts.variables:
         return "ask this machine's administrator to repair the NVIDIA driver"
-    return f"report {survey.node} to your site, and meanwhile add --sbatch=--exclude={survey.node}"
+    return f"report {node_facts.node} to your cluster's support, and avoid it with --sbatch=--exclude={node_facts.node}"
 
 
-def granted_gpus(survey: NodeFacts) -> list[str]:
-    names = ("CUDA_VISIBLE_DEVICES", "SLURM_STEP_GPUS", "SLURM_JOB_GPUS")
-    value = next(filter(None, map(survey.variables.get, names)), "")
-    return [entry for entry in value.split(",") if entry not in ("", "NoDevFiles")]
+def _granted_gpus(node_facts: NodeFacts) -> list[str]:
+    variables = node_facts.variables
+    value = variables.get("CUDA_VISIBLE_DEVICES") or variables.get("SLURM_STEP_GPUS") or variables.get("SLURM_JOB_GPUS")
+    return [entry for entry in (value or "").split(",") if entry not in ("", "NoDevFiles")]
 
 
-def allocation(survey: NodeFacts, *, gpu: bool) -> Check:
-    found = survey.variables
-    if "SLURM_JOB_ID" not in found:
-        return Check.skipped("allocation", f"ran on {survey.node}, outside Slurm")
-    granted = granted_gpus(survey)
-    where = f"job {found['SLURM_JOB_ID']} on {survey.node} in partition {found.get('SLURM_JOB_PARTITION', '?')}"
+def allocation(node_facts: NodeFacts, *, gpu: bool) -> Check:
+    variables = node_facts.variables
+    if "SLURM_JOB_ID" not in variables:
+        return Check.skipped("allocation", f"ran on {node_facts.node}, outside Slurm")
+    granted = _granted_gpus(node_facts)
+    partition = variables.get("SLURM_JOB_PARTITION", "?")
+    job = f"job {variables['SLURM_JOB_ID']} on {node_facts.node} in partition {partition}"
     if gpu and not granted:
-        return Check.failed(
-            "allocation",
-            f"{where} was given no GPU: Slurm set neither CUDA_VISIBLE_DEVICES nor SLURM_JOB_GPUS",
-            fix="start the job with --gres gpu:1 or --gpus 1; if it was, tell your site",
-        )
+        detail = f"{job} was given no GPU: Slurm set neither CUDA_VISIBLE_DEVICES nor SLURM_JOB_GPUS"
+        fix = "start the job with --gres gpu:1 or --gpus 1; if you did, tell your cluster's support"
+        return Check.failed("allocation", detail, fix=fix)
     gpus = f", GPU {','.join(granted)}" if granted else ""
-    return Check.passed("allocation", f"{where}: {found.get('SLURM_CPUS_ON_NODE', '?')} CPU{gpus}")
+    return Check.passed("allocation", f"{job}: {variables.get('SLURM_CPUS_ON_NODE', '?')} CPU{gpus}")
 
 
-def cut_short(outcome: Outcome, stderr: str) -> Check:
-    """Why a job left checks undone."""
-    state = outcome.state
-    what, fix = _ENDINGS.get(
-        state, (f"ended as {state}", "check that HPCENV_HOME is on a file system that compute nodes can write to")
-    )
-    said = process.tail(stderr, lines=3)
-    return Check.failed("job", f"the job {what} before the checks were done{f': {said}' if said else ''}", fix=fix)
+def ended_early(outcome: Outcome, stderr: str) -> Check:
+    """Say why a job ended before all its checks were done."""
+    other = (f"ended as {outcome.state}", "check that HPCENV_HOME is on a file system that compute nodes can write to")
+    what, fix = _ENDINGS.get(outcome.state, other)
+    detail = f"the job {what} before the checks were done"
+    last_lines = process.tail(stderr, lines=3)
+    return Check.failed("job", f"{detail}: {last_lines}" if last_lines else detail, fix=fix)
 
 
 def environment(build: Build, *, entered: bool, log: str) -> Check:
     if entered:
         modules = f", with the modules {' '.join(build.modules.load)}" if build.modules else ""
-        return Check.passed("environment", f"entered {build.path}{modules}")
-    said, _, fix = process.tail(log, lines=20).partition("\n  fix: ")
-    usual = "check that the node can run containers" if build.image else f"make {build.name} again, with --force"
-    said = process.tail(said.rpartition("error: ")[2] if fix else said, lines=4)
-    return Check.failed("environment", f"cannot enter {build.name}: {said}", fix=fix or usual)
+        return Check.passed("environment", f"activated {build.path}{modules}")
+    # The activation script prints its own errors as "error: ...\n  fix: ...".
+    error, _, fix = process.tail(log, lines=20).partition("\n  fix: ")
+    if fix:
+        error = error.rpartition("error: ")[2]
+    else:
+        fix = "check that the node can run containers" if build.image else f"create {build.name} again, with --force"
+    return Check.failed("environment", f"cannot activate {build.name}: {process.tail(error, lines=4)}", fix=fix)
 
 
-def driver(survey: NodeFacts, nvml: Probe, *, container: bool) -> Check:
-    """nvidia-smi on the node, against NVML inside the environment."""
-    smi = survey.gpus
+def driver(node_facts: NodeFacts, nvml: Probe, *, container: bool) -> Check:
+    """Compare what nvidia-smi sees on the node with what NVML sees inside the environment."""
+    smi = node_facts.gpus
     if smi is None:
-        return Check.skipped("driver", "nvidia-smi did not get to answer")
-    if not smi.gpus and (vendor := survey.variables.get("OTHER_VENDOR")):
-        detail = f"{survey.node} has {vendor} GPUs, which hpcenv does not support"
-        return Check.failed("driver", detail, fix="use a partition with NVIDIA GPUs")
+        return Check.skipped("driver", "the job ended before nvidia-smi answered")
     if not smi.gpus:
-        return _without_smi(survey, smi, nvml)
-    summary = f"driver {smi.driver_version}, {_names([gpu.name for gpu in smi.gpus])}"
+        return _driver_without_smi(node_facts, smi, nvml)
+    summary = _summary(smi.driver_version, [gpu.name for gpu in smi.gpus])
     if not nvml.ran:
-        detail = f"{summary}, by nvidia-smi alone"
-        return Check.warned("driver", detail, fix="NVML is asked only where Python 3.6 or later starts")
+        fix = "to check NVML too, use an environment with Python 3.6 or later"
+        return Check.warned("driver", f"{summary}, by nvidia-smi alone", fix=fix)
+    fix = "remove any other libnvidia-ml.so from LD_LIBRARY_PATH and from the modules that you load"
     if not nvml.ok:
         if container:
-            fix = "--nv did not bring the driver's libraries in: ask your site to check nvliblist.conf and ldconfig"
-        else:
-            fix = "take any other libnvidia-ml.so off LD_LIBRARY_PATH, and out of the modules that you load"
+            fix = "ask your cluster's support to check nvliblist.conf and ldconfig; --nv did not add the driver"
         return Check.failed("driver", f"nvidia-smi finds {summary}, but NVML fails here: {nvml.problem}", fix=fix)
-    seen = nvml.facts["gpus"]
-    if (nvml.facts["driver_version"], {gpu["uuid"] for gpu in seen}) != (
-        smi.driver_version,
-        {g.uuid for g in smi.gpus},
-    ):
-        return Check.failed(
-            "driver",
-            f"nvidia-smi finds {summary}, but NVML finds driver {nvml.facts['driver_version']}, "
-            f"{_names([gpu['name'] for gpu in seen])}",
-            fix=f"take any other libnvidia-ml.so off LD_LIBRARY_PATH; if there is none, {other_node(survey)}",
-        )
+    same_gpus = {gpu["uuid"] for gpu in nvml.facts["gpus"]} == {gpu.uuid for gpu in smi.gpus}
+    if not same_gpus or nvml.facts["driver_version"] != smi.driver_version:
+        detail = f"nvidia-smi finds {summary}, but NVML finds {_nvml_summary(nvml)}"
+        return Check.failed("driver", detail, fix=f"{fix}; if there is none, {_bad_node_fix(node_facts)}")
     if smi.problems:
-        return Check.warned("driver", f"{summary}, but: {'; '.join(smi.problems[:3])}", fix=other_node(survey))
+        return Check.warned("driver", f"{summary}, but: {'; '.join(smi.problems[:3])}", fix=_bad_node_fix(node_facts))
     return Check.passed("driver", f"{summary}; nvidia-smi and NVML agree")
 
 
-def _without_smi(survey: NodeFacts, smi: GpuInventory, nvml: Probe) -> Check:
-    cause = smi.failure.cause if smi.failure else "; ".join(smi.problems) or "nvidia-smi lists no GPU"
-    failure = smi.failure.id if smi.failure else None
+def _driver_without_smi(node_facts: NodeFacts, smi: GpuInventory, nvml: Probe) -> Check:
+    if "OTHER_VENDOR" in node_facts.variables:
+        detail = f"{node_facts.node} has {node_facts.variables['OTHER_VENDOR']} GPUs, which hpcenv does not support"
+        return Check.failed("driver", detail, fix="use a partition with NVIDIA GPUs")
+    cause = "; ".join(smi.problems) or "nvidia-smi lists no GPU"
+    fix = _bad_node_fix(node_facts)
     if nvml.ok and nvml.facts["gpus"]:
-        found = f"driver {nvml.facts['driver_version']}, {_names([gpu['name'] for gpu in nvml.facts['gpus']])}"
-        return Check.warned("driver", f"{found}, by NVML alone: {cause}", fix="ask your site to repair nvidia-smi")
-    also = f"; NVML says {nvml.problem}" if nvml.ran and not nvml.ok else ""
-    if failure in ("not-installed", "no-library", "no-driver"):
-        evidence = {"not-installed": "is not installed", "no-library": "finds no libnvidia-ml.so"}
-        detail = f"the NVIDIA driver is missing on {survey.node}: nvidia-smi {evidence.get(failure, 'cannot reach it')}"
-        in_job = "SLURM_JOB_ID" in survey.variables
-        fix = other_node(survey) if in_job else "run this on a machine with an NVIDIA GPU and its driver"
-        return Check.failed("driver", detail + also, fix=fix)
-    return Check.failed("driver", cause + also, fix=smi.failure.fix if smi.failure else other_node(survey))
+        detail = f"{_nvml_summary(nvml)}, by NVML alone: {smi.failure.cause if smi.failure else cause}"
+        return Check.warned("driver", detail, fix="ask your cluster's support to repair nvidia-smi")
+    if smi.failure and smi.failure.id in _NO_DRIVER:
+        cause = f"the NVIDIA driver is missing on {node_facts.node}: nvidia-smi {_NO_DRIVER[smi.failure.id]}"
+        if "SLURM_JOB_ID" not in node_facts.variables:
+            fix = "run this on a machine with an NVIDIA GPU and its driver"
+    elif smi.failure:
+        cause, fix = smi.failure.cause, smi.failure.fix
+    if nvml.ran and not nvml.ok:
+        cause += f"; NVML says {nvml.problem}"
+    return Check.failed("driver", cause, fix=fix)
 
 
-def _names(names: list[str | None]) -> str:
-    return ", ".join(f"{names.count(name)} x {name or 'unnamed GPU'}" for name in dict.fromkeys(names)) or "no GPU"
+def _summary(driver_version: str | None, gpu_names: list[str | None]) -> str:
+    gpus = ", ".join(f"{count} x {name or 'unnamed GPU'}" for name, count in Counter(gpu_names).items())
+    return f"driver {driver_version}, {gpus or 'no GPU'}"
 
 
-def cuda_init(survey: NodeFacts, probe: Probe, *, requested: int) -> Check:
+def _nvml_summary(nvml: Probe) -> str:
+    return _summary(nvml.facts["driver_version"], [gpu["name"] for gpu in nvml.facts["gpus"]])
+
+
+def cuda_init(node_facts: NodeFacts, probe: Probe, *, requested: int) -> Check:
     facts = probe.facts
     if not probe.ok:
-        where = f" from {facts['path']}" if "path" in facts else ""
-        return Check.failed("cuda-init", f"CUDA{where} does not start: {probe.problem}", fix=_init_fix(survey, probe))
-    detail = f"{facts['path']} starts, runs CUDA up to {facts['cuda_version']} and sees {facts['devices']} GPU"
-    detail += f", the first with {facts['memory_mib']} MiB" if "memory_mib" in facts else ""
-    granted = granted_gpus(survey)
+        cuda = f"CUDA from {facts['path']}" if "path" in facts else "CUDA"
+        fix = _cuda_init_fix(probe, _bad_node_fix(node_facts))
+        return Check.failed("cuda-init", f"{cuda} does not start: {probe.problem}", fix=fix)
+    detail = f"{facts['path']} starts, supports CUDA up to {facts['cuda_version']} and sees {facts['devices']} GPU"
+    if "memory_mib" in facts:
+        detail += f", the first with {facts['memory_mib']} MiB"
+    granted = _granted_gpus(node_facts)
     # A process sees only one of its MIG slices.
-    sliced = any(entry.startswith("MIG-") for entry in granted)
-    expected = 1 if sliced else max(len(granted), requested)
+    expected = 1 if any(entry.startswith("MIG-") for entry in granted) else max(len(granted), requested)
     if facts["devices"] < expected:
-        fix = other_node(survey) if len(granted) >= expected else "ask for no more GPUs than there are here"
-        return Check.failed("cuda-init", f"{detail}, where {expected} should be", fix=fix)
+        fix = _bad_node_fix(node_facts) if len(granted) >= expected else "ask for no more GPUs than there are here"
+        return Check.failed("cuda-init", f"{detail}, but there should be {expected}", fix=fix)
     return Check.passed("cuda-init", detail)
 
 
-def _init_fix(survey: NodeFacts, probe: Probe) -> str:
-    code, path = probe.facts.get("code"), probe.facts.get("path", "")
-    if code == _STUB or "/stubs/" in path:
-        return "that file is a stub for linking: take its folder off LD_LIBRARY_PATH"
+def _cuda_init_fix(probe: Probe, bad_node_fix: str) -> str:
+    code = probe.facts.get("code")
+    if code == _STUB or "/stubs/" in probe.facts.get("path", ""):
+        return "remove that file's folder from LD_LIBRARY_PATH; the file is a stub, which is only for linking"
     if code in (_MISMATCH, _BAD_COMPAT):
-        return f"that file does not match the kernel's driver: take it off LD_LIBRARY_PATH, or {other_node(survey)}"
+        return f"that file does not match the kernel's driver: remove it from LD_LIBRARY_PATH, or {bad_node_fix}"
     if code == _NOT_READY:
-        return f"the node's fabric manager is not running: {other_node(survey)}"
+        return f"the node's fabric manager is not running: {bad_node_fix}"
     if code == _NO_DEVICE:
-        return f"check that nothing changes CUDA_VISIBLE_DEVICES; if nothing does, {other_node(survey)}"
+        return f"check that nothing changes CUDA_VISIBLE_DEVICES; if nothing does, {bad_node_fix}"
     if code and not probe.facts["uvm"]:
-        return f"/dev/nvidia-uvm is missing: {other_node(survey)}"
-    return other_node(survey)
+        return f"/dev/nvidia-uvm is missing: {bad_node_fix}"
+    return bad_node_fix

@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hpcenv.diagnose import findings_in_text
 from hpcenv.diagnose.catalogue import catalogue
-from hpcenv.diagnose.diagnosis import diagnose
+from hpcenv.diagnose.diagnosis import diagnose, findings_in_text
 from hpcenv.diagnose.scanner import literals, scan_text
 from hpcenv.spec.packages import Package
 from tests.builds import conda_build

@@ -8,7 +8,6 @@ import tracemalloc
 import pytest
 
 from hpcenv.api.explain import explain
-from hpcenv.diagnose import findings_in_files
 from hpcenv.diagnose.scanner import scan
 from hpcenv.errors import InputError
 
@@ -33,9 +32,9 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_gives_the_same_line(tmp_path, form):
+def test_every_form_gives_the_same_line(home, tmp_path, form):
     (tmp_path / "log").write_bytes(FORMS[form])
-    (finding,) = findings_in_files([tmp_path / "log", tmp_path / "never written"])
+    (finding,) = explain(tmp_path / "log").findings
     assert (finding.id, finding.evidence, finding.where) == ("quota", ERROR, f"{tmp_path}/log:3")
 
 

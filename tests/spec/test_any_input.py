@@ -13,7 +13,7 @@ import hpcenv
 from hpcenv import HpcenvError, Resources
 from hpcenv.bench import classifiers, selectors
 from hpcenv.cuda import module_names, smi
-from hpcenv.diagnose import findings_in_text
+from hpcenv.diagnose.diagnosis import findings_in_text
 from hpcenv.launch import history, nodes
 from hpcenv.provision.container import references
 from hpcenv.spec.job import Array

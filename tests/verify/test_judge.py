@@ -90,7 +90,7 @@ CRASH = {"outcome": "crashed", "status": -11, "facts": {"devices": ["/GPU:0"]}}
         (changed("nvml", driver_version="440.1"), {}, "driver", "NVML finds driver 440.1"),
         (NO_CUDA | {"cuda_init": error("34", code=34, path="/cuda/stubs/libcuda.so")}, {}, "cuda-init", "a stub"),
         (NO_CUDA | {"cuda_init": error("999", code=999, uvm=False)}, {}, "cuda-init", "nvidia-uvm"),
-        ({}, {"variables": JOB | {"CUDA_VISIBLE_DEVICES": "0,1"}}, "cuda-init", "where 2 should be"),
+        ({}, {"variables": JOB | {"CUDA_VISIBLE_DEVICES": "0,1"}}, "cuda-init", "but there should be 2"),
         ({}, {"variables": {"NODE": "here"}, "requested": 8}, "cuda-init", "no more GPUs than there are"),
         ({"compute": CRASH | {"outcome": "timeout"}}, {}, "matmul", "a GPU newer than this CUDA"),
         (NO_CUDA | {"nvml": error("no")}, {"variables": JOB | {"OTHER_VENDOR": "AMD"}, "gpus": smi.from_run(127, "")},
