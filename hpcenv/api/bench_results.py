@@ -82,14 +82,7 @@ def export_benchmarks(
     pool = benchmarks.part_of(pool, require(pool.results, *selectors))
     if not identify:
         pool = sharing.anonymise(pool, benchmarks.salt(workspace.layout))
-    path = folders.expand(output)
-    if path.is_dir() or str(output).endswith("/"):
-        file, added = sharing.add_to_folder(pool, path, workspace.progress)
-    else:
-        file, added = sharing.add_to_file(pool, path)
-    if file and not file.stat().st_mode & 0o044:
-        workspace.progress.warn(f"only you can read {file}; to share it, run `chmod g+r {file}`")
-    return Pooled(file=file, added=added, known=len(pool.results) - added)
+    return sharing.export(pool, output, workspace.progress)
 
 
 def import_benchmarks(*sources: str | Path, site: SiteChoice = None, progress: Progress | None = None) -> Pooled:

@@ -1,7 +1,6 @@
 """`classify`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from hpcenv import folders
@@ -45,7 +44,6 @@ def classify(
     if not 0 < len(paths) <= _MAX_IMAGES:
         raise InputError(f"classify takes 1 to {_MAX_IMAGES:,} images", fix="give fewer images at a time")
     classifier = find_classifier(str(model), build, scale, workspace.context)
-    classifier = replace(classifier, size=size or classifier.size)
     label_names = find_labels(classifier, labels, workspace.context)
 
     step = Step(command=jobs.command_for(build, "run_classifier.py"), build=build)
@@ -53,7 +51,7 @@ def classify(
     folder = workspace.jobs.new_folder("classify")
     job = Job(steps=(step,), resources=request, binds=all_binds, folder=folder)
     try:
-        classification.write_inputs(folder, paths, classifier, build, device, top)
+        classification.write_inputs(folder, paths, size or classifier.size, classifier, build, device, top)
         outcome = run_job(job, workspace, here=here, watch=str)
     finally:
         classification.delete_inputs(folder)

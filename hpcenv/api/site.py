@@ -60,8 +60,8 @@ def probe_site(
     `confirm` is called first with a description of the jobs, and can stop them by raising an exception.
     `deadline` is how many minutes a job may wait in the queue.
     """
-    workspace = Workspace(site, progress)
-    results = probe_nodes(resources or Resources(), NodeJobs(workspace, at_once, deadline), confirm, workspace)
+    jobs = NodeJobs(Workspace(site, progress), at_once, deadline)
+    results = probe_nodes(resources or Resources(), jobs, confirm)
     summary = show_site(site=site, progress=progress)
     return summary.model_copy(update={"probes": tuple(results), "ok": all(result.node for result in results)})
 

@@ -18,13 +18,13 @@ from hpcenv.verify.stage import copy_programs
 
 
 def write_inputs(
-    folder: JobFolder, images: Sequence[Path], classifier: Classifier, build: Build, device: Device, top: int
+    folder: JobFolder, images: Sequence[Path], size: int, classifier: Classifier, build: Build, device: Device, top: int
 ) -> None:
     # Images are decoded here, so a bad one costs no time in the queue, and the environment needs no decoder.
     with (folder.path / "images.bin").open("wb") as stream:
-        stream.writelines(_pixels(path, classifier.size, classifier.crop) for path in images)
+        stream.writelines(_pixels(path, size, classifier.crop) for path in images)
     copy_programs(folders.NODE_PROGRAMS / "bench", folder.path / "programs")
-    model = {"kind": classifier.kind, "path": str(classifier.path), "size": classifier.size, "scale": classifier.scale}
+    model = {"kind": classifier.kind, "path": str(classifier.path), "size": size, "scale": classifier.scale}
     settings = {"top": top, "device": device, "framework": build.framework.name if build.framework else None}
     (folder.path / "plan.json").write_text(json.dumps(model | settings))
 

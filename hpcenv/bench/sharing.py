@@ -8,10 +8,11 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from hpcenv import folders
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.progress import Progress
 from hpcenv.redact import Redactor
-from hpcenv.spec.bench import BenchResult, Pool, Stack
+from hpcenv.spec.bench import BenchResult, Pool, Pooled, Stack
 from hpcenv.store import benchmarks, files
 
 _LISTS = ("step_seconds", "forward_seconds", "warmup_seconds", "accuracies")
@@ -53,19 +54,21 @@ def anonymise(pool: Pool, salt: bytes) -> Pool:
     return Pool(stacks=stacks, results=tuple(results))
 
 
-def add_to_folder(pool: Pool, folder: Path, progress: Progress) -> tuple[Path | None, int]:
-    """Write the results that a folder does not have yet. Return the new file, and how many it holds."""
-    new = _missing_from(benchmarks.read_folder(folder, progress), pool)
-    return benchmarks.write_into(folder, new) if new.results else None, len(new.results)
-
-
-def add_to_file(pool: Pool, path: Path) -> tuple[Path | None, int]:
-    file = files.writable(path, replaces=b'"benchmarks"')
-    with files.taking_turns(file):
-        existing = benchmarks.read(file) if file.exists() and file.stat().st_size else Pool(results=())
-        new = _missing_from(existing, pool)
-        files.write_atomically(file, benchmarks.merged([existing, new]).model_dump_json() + "\n")
-    return file, len(new.results)
+def export(pool: Pool, output: str | Path, progress: Progress) -> Pooled:
+    """Add to a folder or a file the results that it does not have yet."""
+    path = folders.expand(output)
+    if path.is_dir() or str(output).endswith("/"):
+        new = _missing_from(benchmarks.read_folder(path, progress), pool)
+        file = benchmarks.write_into(path, new) if new.results else None
+    else:
+        file = files.writable(path, replaces=b'"benchmarks"')
+        with files.taking_turns(file):
+            existing = benchmarks.read(file) if file.exists() and file.stat().st_size else Pool(results=())
+            new = _missing_from(existing, pool)
+            files.write_atomically(file, benchmarks.merged([existing, new]).model_dump_json() + "\n")
+    if file and not file.stat().st_mode & 0o044:
+        progress.warn(f"only you can read {file}; to share it, run `chmod g+r {file}`")
+    return Pooled(file=file, added=len(new.results), known=len(pool.results) - len(new.results))
 
 
 def _missing_from(existing: Pool, pool: Pool) -> Pool:

@@ -39,8 +39,6 @@ def model_cases(
     folder = SUBSET.folder if name == "fashion-mnist" else None
     if data_dir:
         name, folder = datasets.locate(folders.expand(data_dir), name)
-    if not folder and settings["num_batches"] is None:
-        settings["num_batches"] = _BATCHES_WITHOUT_DATA
     cases = {}
     for model, size in itertools.product(map(_model_named, models), batch_sizes):
         case = _case(model=model, batch_size=size, data=name or MODELS[model].data, synthetic=not folder, **settings)
@@ -51,13 +49,13 @@ def model_cases(
 def script_cases(script: Path, batch_sizes: Sequence[int], **settings: Any) -> dict[Case, Work]:
     # With the hash in the name, results from before an edit are not taken for the same work.
     name = f"{script.stem}@{hashlib.sha256(script.read_bytes()).hexdigest()[:8]}"
-    if settings["num_batches"] is None:
-        settings["num_batches"] = _BATCHES_WITHOUT_DATA
     cases = [_case(model=name, batch_size=size, data="its own", synthetic=False, **settings) for size in batch_sizes]
     return {case: {"script": str(script), "folder": str(script.parent)} for case in cases}
 
 
 def _case(**fields: Any) -> Case:
+    if fields["num_batches"] is None and (fields["synthetic"] or fields["data"] not in datasets.DATA_SETS):
+        fields["num_batches"] = _BATCHES_WITHOUT_DATA
     try:
         return Case(**fields)
     except ValidationError as error:

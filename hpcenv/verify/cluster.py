@@ -15,7 +15,6 @@ from hpcenv.spec.site import Site, SiteContainers, SiteModules
 from hpcenv.verify.facts import observe, read_node_facts
 from hpcenv.verify.node_jobs import NodeJobs, in_service
 from hpcenv.verify.stage import Stage
-from hpcenv.workspace import Workspace
 
 
 def detect_site() -> Site:
@@ -43,11 +42,11 @@ def _runtime_module(available: list[str]) -> tuple[str, ...]:
     return ()
 
 
-def probe_nodes(asked: Resources, jobs: NodeJobs, confirm: Confirm | None, workspace: Workspace) -> list[ProbeResult]:
+def probe_nodes(asked: Resources, jobs: NodeJobs, confirm: Confirm | None) -> list[ProbeResult]:
     """Send one job to each kind of node, and store what it sees."""
     all_nodes = matching_nodes(Resources())
     groups = _group_by_kind(in_service(matching_nodes(asked)))
-    requests = {label: _request_for(group, all_nodes, asked, workspace.site) for label, group in groups.items()}
+    requests = {label: _request_for(group, all_nodes, asked, jobs.workspace.site) for label, group in groups.items()}
     if confirm:
         confirm(f"This submits {len(requests)} short jobs, one to each kind of node: {'; '.join(requests)}")
     results = []
@@ -56,7 +55,7 @@ def probe_nodes(asked: Resources, jobs: NodeJobs, confirm: Confirm | None, works
             gpu = requests[ending.key].gpu_request() is not None
             observation = observe(read_node_facts(jobs.folders[ending.key].path), "probe", gpu=gpu)
             if observation:
-                workspace.observations.add(observation)
+                jobs.workspace.observations.add(observation)
                 results.append(ProbeResult(kind=ending.key, node=observation.node, problem=observation.problem))
             else:
                 problem = f"the job ended as {ending.outcome.state}" if ending.outcome else ending.reason

@@ -1,5 +1,6 @@
 """Check a build without a GPU: that its framework imports, and that its CUDA libraries load."""
 
+import platform
 import re
 from dataclasses import replace
 
@@ -9,11 +10,11 @@ from hpcenv.cuda.needs import NodeRequirements
 from hpcenv.cuda.tables import cudnn_version
 from hpcenv.errors import HpcenvError
 from hpcenv.files import read_end
-from hpcenv.launch.context import JobContext
 from hpcenv.launch.job import run_job
 from hpcenv.progress import Progress
 from hpcenv.provision.container.runtime import runtime_variables
 from hpcenv.provision.context import InstallContext
+from hpcenv.provision.prefix.damage import file_checks
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build
@@ -23,6 +24,7 @@ from hpcenv.spec.resources import Resources
 from hpcenv.spec.versions import release
 from hpcenv.verify.judge import Checklist
 from hpcenv.verify.stage import Stage
+from hpcenv.workspace import Workspace
 
 _POST_LINK = """
 for script in "$0"/bin/.*-post-link.sh; do
@@ -45,16 +47,26 @@ def check_imports(build: Build, context: InstallContext) -> Checklist:
         return _judge_imports(stage, build, done.stderr)
 
 
-def check_imports_in_job(build: Build, resources: Resources, context: JobContext) -> Checklist:
+def check_imports_in_job(build: Build, resources: Resources, workspace: Workspace) -> Checklist:
     """Finish a build that cannot run here: a job runs its post-link scripts and then the probes, with only bash."""
-    folder = context.jobs.new_folder("finish")
+    folder = workspace.jobs.new_folder("finish")
     stage = Stage(folder.path)
     steps = (Step(command=("bash", "-c", _POST_LINK, str(build.path))), *stage.prepare([build]))
     try:
-        outcome = run_job(Job(steps=steps, resources=resources, folder=folder), context, here=False, watch=str)
+        outcome = run_job(Job(steps=steps, resources=resources, folder=folder), workspace, here=False, watch=str)
     finally:
         stage.delete_copies()
     return _judge_imports(stage, build, f"job {outcome.job_id} ended as {outcome.state}\n{read_end(folder.stderr)}")
+
+
+def check_installed(build: Build, workspace: Workspace) -> tuple[NodeRequirements, list[Check]]:
+    """Check a build's files and, if it can run here, its imports. Also return what it needs from a node."""
+    checks = file_checks(build, workspace.builds)
+    if build.python and build.architecture in (None, platform.machine()):
+        checklist = check_imports(build, workspace.context)
+        return observed_requirements(checklist), checks + checklist.checks
+    reason = f"it is built for {build.architecture}" if build.python else "it has no Python 3.6 or later"
+    return needs.of_build(build), [*checks, Check.skipped("import", f"nothing was run here, because {reason}")]
 
 
 def _judge_imports(stage: Stage, build: Build, stderr: str) -> Checklist:

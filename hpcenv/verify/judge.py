@@ -11,6 +11,7 @@ from hpcenv.spec.frameworks import framework_titles
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.packages import Framework
 from hpcenv.spec.report import Check, Metrics, Report
+from hpcenv.spec.target import Target
 from hpcenv.verify import framework_checks, node_checks, setup_checks
 from hpcenv.verify.facts import NodeFacts, Probe, read_probe
 from hpcenv.verify.stage import has_all_reduce
@@ -176,4 +177,25 @@ def judge(
         gpus_used=tuple(device.lstrip("/") for device in devices),
         metrics=Metrics(accuracy=training.get("accuracy"), train_seconds=training.get("seconds")),
         checks=tuple(checklist.checks),
+    )
+
+
+def fit_report(
+    name: str, build: Build | None, target: Target, own: list[Check], fit: list[Check], advice: str | None
+) -> Report:
+    """Make the report of `check` for one target. The `advice` goes first in the fix of each failed `fit` check."""
+    checks = list(own)
+    for check in fit:
+        is_advised = advice and check.status == "fail"
+        checks.append(check.model_copy(update={"fix": f"{advice}; or {check.fix}"}) if is_advised else check)
+    return Report(
+        name=name,
+        build=build.id if build else None,
+        node=target.nodes[0] if target.nodes else None,
+        job_id=None,
+        created=datetime.now(UTC),
+        ok=all(check.status != "fail" for check in checks),
+        driver_version=target.driver,
+        target=target,
+        checks=tuple(checks or [Check.skipped("fit", "hpcenv knows of nothing that these packages need from a node")]),
     )

@@ -17,7 +17,9 @@ def junit_xml(verdicts: Sequence[NodeVerdict], reports: Sequence[Report]) -> str
         for report in reports:
             if report.node == verdict.node:
                 cases += [(report.name, check) for check in report.checks]
-        cases.append(("node", _peer_check(verdict)))
+        detail = ", ".join(verdict.marks) or verdict.detail
+        peers = Check(id="among-its-peers", status="warn" if verdict.marks else "pass", detail=detail)
+        cases.append(("node", Check.skipped(peers.id, detail) if verdict.status == "skip" else peers))
         counts = Counter(check.status for _, check in cases)
         totals = {"tests": str(len(cases)), "failures": str(counts["fail"]), "skipped": str(counts["skip"])}
         suite = ElementTree.SubElement(root, "testsuite", totals, name=verdict.node, errors="0")
@@ -32,10 +34,3 @@ def junit_xml(verdicts: Sequence[NodeVerdict], reports: Sequence[Report]) -> str
                 ElementTree.SubElement(case, "system-out").text = f"{check.status}: {text}"
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
-
-
-def _peer_check(verdict: NodeVerdict) -> Check:
-    detail = ", ".join(verdict.marks) or verdict.detail
-    if verdict.status == "skip":
-        return Check.skipped("among-its-peers", detail)
-    return Check(id="among-its-peers", status="warn" if verdict.marks else "pass", detail=detail)

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from hpcenv.errors import InputError
 from hpcenv.launch import fleet
-from hpcenv.launch.context import JobContext
 from hpcenv.launch.nodes import Node
 from hpcenv.spec.job import Job, JobFolder
 from hpcenv.spec.resources import Resources
+from hpcenv.workspace import Workspace
 
 
 def in_service(nodes: list[Node]) -> list[Node]:
@@ -35,7 +35,7 @@ def request_per_node(nodes: list[Node], request: Resources) -> dict[str, Resourc
 class NodeJobs:
     """Short jobs that run `at_once` at a time. One that is pending for `deadline` minutes is cancelled."""
 
-    context: JobContext
+    workspace: Workspace
     at_once: int
     deadline: float
     folders: dict[str, JobFolder] = field(default_factory=dict)
@@ -47,8 +47,8 @@ class NodeJobs:
         """Yield each job as it ends. Leaving the `with` block cancels the rest."""
 
         def start(key: str) -> Job:
-            self.folders[key] = self.context.jobs.new_folder(name)
+            self.folders[key] = self.workspace.jobs.new_folder(name)
             return make_job(self.folders[key], requests[key])
 
         makers = {key: functools.partial(start, key) for key in requests}
-        return contextlib.closing(fleet.run_many(makers, self.context, at_once=self.at_once, minutes=self.deadline))
+        return contextlib.closing(fleet.run_many(makers, self.workspace, at_once=self.at_once, minutes=self.deadline))
