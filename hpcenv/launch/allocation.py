@@ -82,7 +82,8 @@ def _as_role(job: Job) -> Role:
     ntasks = options.get("ntasks") or ""
     tasks = int(ntasks) if ntasks.isdigit() else request.min_nodes * (request.ntasks_per_node or 1)
     tasks_per_node = max(tasks // request.min_nodes, 1)
-    gpus = request.gpu_count
+    gpu_request = request.gpu_request()
+    gpus = gpu_request.count if gpu_request else 0
     if request.gpus:
         gpus //= tasks
     elif "gpus-per-task" not in options:

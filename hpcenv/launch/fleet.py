@@ -39,12 +39,12 @@ def run_many(
                     submission = submissions[key] = Submission(makers[key](), context)
                     try:
                         submission.submit()
-                        watched[key] = WatchedJob(submission.folder, submission.record)
+                        watched[key] = WatchedJob(submission.folder, submission.record, context.jobs)
                     except RejectedError as error:
                         submissions.pop(key).abandon()
                         yield JobResult(key, submission.job, reason=error.answer, refused=True)
                     continue
-                for key in _wait_for_any(watched, context, minutes):
+                for key in _wait_for_any(watched, minutes):
                     job, submission = watched.pop(key), submissions.pop(key)
                     if job.done:
                         yield JobResult(key, submission.job, job.outcome())
@@ -53,17 +53,18 @@ def run_many(
                         reason = f"still pending at the deadline ({job.status.reason})"
                         yield JobResult(key, submission.job, reason=reason)
     finally:
-        for submission in submissions.values():
-            submission.abandon()
+        for key, submission in submissions.items():
+            if key not in watched or not watched[key].done:
+                submission.abandon()
 
 
-def _wait_for_any(watched: Mapping[str, WatchedJob], context: JobContext, minutes: float) -> list[str]:
+def _wait_for_any(watched: Mapping[str, WatchedJob], minutes: float) -> list[str]:
     """Wait until some jobs have ended or have been pending for `minutes`, and return their keys."""
 
     def is_overdue(job: WatchedJob) -> bool:
         return job.latest.state == JobState.PENDING and time.monotonic() - job.created_at > minutes * 60
 
-    for updated in poll(list(watched.values()), context.jobs):
+    for updated in poll(list(watched.values())):
         if any(map(is_overdue, watched.values())):
             # A job may have started since Slurm was last asked. The caller's next poll asks at once.
             return [key for key, job in watched.items() if updated and (job.done or is_overdue(job))]

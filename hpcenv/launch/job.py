@@ -46,9 +46,9 @@ def run_job(job: Job, context: JobContext, *, here: bool, watch: Callable[[], st
             accepted = submission.submit()
             context.progress.note(f"submitted job {submission.job_id}: {accepted}")
             description = f"waiting for job {submission.job_id}"
-        watched = WatchedJob(submission.folder, submission.record)
+        watched = WatchedJob(submission.folder, submission.record, context.jobs)
         with context.progress.task(description) as task:
-            wait_until_done(watched, context, task, watch)
+            wait_until_done(watched, context.progress, task, watch)
         submission.stop_runner()
     except BaseException:
         submission.abandon()
@@ -182,8 +182,8 @@ def cancel_job(stored_job: StoredJob, context: JobContext, task: str = "") -> Jo
     else:
         host = record.owner.partition(" ")[0]
         raise HpcenvError(f"job {job_id} runs on {host}, without Slurm", fix=f"run {command} on that machine")
-    watched, deadline = WatchedJob(folder, record), time.monotonic() + (0 if task else 4)
-    for _ in poll([watched], context.jobs):
+    watched, deadline = WatchedJob(folder, record, context.jobs), time.monotonic() + (0 if task else 4)
+    for _ in poll([watched]):
         if watched.status.ended or time.monotonic() > deadline:
             break
     return watched.status

@@ -81,7 +81,8 @@ class _Script:
         code = self.child.wait()
         if self.kill_at is None and not self.folder.exit_status.exists():
             # The script was killed, or had a syntax error, before it could write its status.
-            files.write_atomically(self.folder.exit_status, f"{code if code >= 0 else 128 - code}\n")
+            with contextlib.suppress(OSError):
+                files.write_atomically(self.folder.exit_status, f"{code if code >= 0 else 128 - code}\n")
         return True
 
 
@@ -105,13 +106,15 @@ def _groups_below(leader: int) -> set[int]:
 
 def _succeeds(path: Path) -> bool:
     """Wait for the job in a folder, and return whether it succeeded."""
-    job = WatchedJob(JobFolder(path=path), files.load(path / "job.json", JobRecord, fix=""))
+    record = files.load(path / "job.json", JobRecord, fix="")
+    job = WatchedJob(JobFolder(path=path), record, Jobs(Layout(path.parents[1])))
     while not job.done:
-        # This job waits even if Slurm is down for hours: nobody is there to submit it again.
-        with contextlib.suppress(HpcenvError):
-            for _ in poll([job], Jobs(Layout(path.parents[1]))):
-                pass
-        time.sleep(0 if job.done else 30)
+        try:
+            for _ in poll([job]):
+                time.sleep(0 if job.done else 1)
+        except HpcenvError:
+            # This job waits even if Slurm is down for hours: nobody is there to submit it again.
+            time.sleep(30)
     return job.latest.state == JobState.COMPLETED
 
 

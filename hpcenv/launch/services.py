@@ -40,7 +40,8 @@ def start_service(
     if logs and not dry_run and not os.path.isdir(logs[0]):
         raise InputError(f"there is no folder {logs[0]}", fix="give --logdir the folder that the training writes to")
     command = ("bash", "-c", 'exec "$0" "$HPCENV_JOB_DIR/serve.py" "$@"', build.python or "python3", service, *logs)
-    cpus, gpus = job.resources.cpus_per_task, job.resources.gpu_count
+    cpus, gpu_request = job.resources.cpus_per_task, job.resources.gpu_request()
+    gpus = gpu_request.count if gpu_request else 0
     # The one task takes the whole job.
     step = ("--overlap", f"--cpus-per-task={cpus}") if cpus else ("--overlap",)
     role = Role(name=service, command=command, build=build, kind="other", cpus=cpus or 1, gpus=gpus, step=step)

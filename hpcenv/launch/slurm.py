@@ -135,6 +135,10 @@ def accounted_states(job_ids: Sequence[str]) -> Queue:
     return states
 
 
+def accounted_state(job_id: str) -> SlurmState | None:
+    return next(iter(accounted_states([job_id]).values()), None)
+
+
 def is_active(job_id: str) -> bool:
     """Return whether a job may still be queued or running. If Slurm does not answer, it may."""
     try:

@@ -24,6 +24,8 @@ StoredJob = tuple[JobFolder, JobRecord]
 
 # NFS may show a file that another host wrote up to a minute late.
 NFS_DELAY = 65.0
+# A folder with no change for this many seconds will get no more files.
+_QUIET = 90.0
 # slurmstepd writes these lines to the job's standard error. The local runner writes the first one too.
 _KILL_MESSAGE = r"\*\*\* JOB (?:{}) ON \S+ CANCELLED AT \S+(?: DUE TO ([A-Z ]+[A-Z]))?"
 _MEMORY_MESSAGE = r"slurmstepd(?=.*\b(?:{})\b).*(oom.kill|[Ee]xceeded .*memory limit)"
@@ -189,29 +191,18 @@ def leading_task(tasks: Sequence[Ending]) -> Ending:
     return min(tasks, key=rank)
 
 
-def save_if_ended(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], jobs: Jobs) -> None:
-    """Save how a job ended in its record, so that Slurm is never asked about it again."""
-    leader = leading_task(tasks)
-    if record.state or not leader.state.is_final:
-        return
-    in_doubt = any(task.provisional and task.state != JobState.COMPLETED for task in tasks)
-    with contextlib.suppress(OSError):
-        # A guess is saved only when no file can still be on its way, from NFS or from a job on another cluster.
-        if in_doubt and time.time() - max(entry.stat().st_mtime for entry in os.scandir(folder.path)) < 90:
-            return
-        fields = {"state": leader.state, "exit_code": leader.exit_code, "node": leader.node}
-        jobs.save(folder, record.model_copy(update=fields | {"task_states": _count(record, tasks)}), durable=False)
-
-
-def _count(record: JobRecord, tasks: Sequence[Ending]) -> dict[str, int]:
-    if record.state or not record.array:
-        return record.task_states
-    return dict(Counter(str(task.state) for task in tasks))
-
-
-def job_status(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending]) -> JobStatus:
-    """Sum up a job's record and its tasks for the user."""
-    leader = leading_task(tasks)
+def summarize(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], jobs: Jobs) -> JobStatus:
+    """Sum up a job's tasks. If it has ended, save that in its record, so that Slurm is never asked about it again."""
+    leader, counts = leading_task(tasks), record.task_states
+    if record.array and not record.state:
+        counts = dict(Counter(str(task.state) for task in tasks))
+    if leader.state.is_final and not record.state:
+        is_guess = any(task.provisional and task.state != JobState.COMPLETED for task in tasks)
+        fields = {"state": leader.state, "exit_code": leader.exit_code, "node": leader.node, "task_states": counts}
+        with contextlib.suppress(OSError):
+            # A guess is saved only when no file can still be on its way, from NFS or from a job on another cluster.
+            if not is_guess or time.time() - max(file.stat().st_mtime for file in os.scandir(folder.path)) > _QUIET:
+                jobs.save(folder, record.model_copy(update=fields), durable=False)
     return JobStatus(
         job_id=record.job_id,
         name=record.name,
@@ -224,7 +215,7 @@ def job_status(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending]) ->
         submitted=record.submitted,
         environments=tuple(build.rpartition("-")[0] for build in record.builds),
         folder=folder.path,
-        tasks=_count(record, tasks),
+        tasks=counts,
     )
 
 
@@ -235,11 +226,8 @@ def statuses(stored_jobs: Sequence[StoredJob], jobs: Jobs, progress: Progress) -
     except ProcessError as error:
         progress.warn(f"Slurm does not answer, so the state of unfinished jobs is unknown: {error.message}")
         queue = None
-    results = []
-    for (folder, record), tasks in zip(stored_jobs, read_jobs(stored_jobs, queue), strict=True):
-        save_if_ended(folder, record, tasks, jobs)
-        results.append(job_status(folder, record, tasks))
-    return results
+    judged = zip(stored_jobs, read_jobs(stored_jobs, queue), strict=True)
+    return [summarize(folder, record, tasks, jobs) for (folder, record), tasks in judged]
 
 
 def status_of(stored_job: StoredJob, context: JobContext) -> JobStatus:

@@ -12,7 +12,7 @@ from hpcenv.launch import partitions, sbatch, slurm
 from hpcenv.launch.allocation import summarize_roles
 from hpcenv.launch.context import JobContext
 from hpcenv.launch.job import Submission, apply_profile
-from hpcenv.launch.status import Ending, find_job, job_status, status_of
+from hpcenv.launch.status import Ending, find_job, status_of, summarize
 from hpcenv.launch.wait import check_can_start
 from hpcenv.progress import Progress
 from hpcenv.render.scripts import job_script
@@ -95,7 +95,7 @@ def submit_job(
     except BaseException:
         submission.abandon()
         raise
-    status = job_status(submission.folder, submission.record, [Ending(state)])
+    status = summarize(submission.folder, submission.record, [Ending(state)], context.jobs)
     return Submitted(**dict(status), roles=summarize_roles(job))
 
 
@@ -112,25 +112,22 @@ def _unfinished(after: Sequence[str], context: JobContext, *, here: bool) -> lis
     unfinished = []
     for job_id in re.split("[,:]", ",".join(after)) if after else []:
         if not here and job_id.replace("_", "").isdigit() and context.jobs.find(job_id) is None:
-            state = _state_of_other_job(job_id)
+            known = slurm.queue_state(job_id) or slurm.accounted_state(job_id)
+            if known is None:
+                raise InputError(
+                    f"job {job_id} is not known to hpcenv or to Slurm", fix="check the id given to --after"
+                )
+            state, ended = known.state, known.state.is_final
         else:
-            state = JobState(status_of(find_job(job_id, context), context).state)
-            if not (state.is_final or here or job_id.isdigit()):
+            status = status_of(find_job(job_id, context), context)
+            state, ended = JobState(status.state), status.ended
+            if not (ended or here or job_id.isdigit()):
                 raise InputError(f"Slurm cannot wait for {job_id}, which runs on this machine", fix="add --local")
-        if not state.is_final:
+        if not ended:
             unfinished.append(job_id)
         elif state != JobState.COMPLETED:
             raise InputError(f"job {job_id} ended as {state}, so this job could never start", fix="leave out --after")
     return unfinished
-
-
-def _state_of_other_job(job_id: str) -> JobState:
-    """Ask Slurm about a job that hpcenv did not submit."""
-    if queued := slurm.queue_state(job_id):
-        return queued.state
-    for accounted in slurm.accounted_states([job_id]).values():
-        return accounted.state
-    raise InputError(f"job {job_id} is not known to hpcenv or to Slurm", fix="check the id, or leave out --after")
 
 
 def _with_dependencies(job: Job, job_ids: Sequence[str]) -> Job:

@@ -35,10 +35,10 @@ _NEVER_STARTS = {
 class WatchedJob:
     """A job that is being waited for, and the latest news of it. It is `done` when there is no more to wait for."""
 
-    def __init__(self, folder: JobFolder, record: JobRecord) -> None:
-        self.folder, self.record = folder, record
+    def __init__(self, folder: JobFolder, record: JobRecord, jobs: Jobs) -> None:
+        self.folder, self.record, self._jobs = folder, record, jobs
         self.latest = Ending(JobState.PENDING)
-        self.status = status.job_status(folder, record, [self.latest])
+        self.status = status.summarize(folder, record, [self.latest], jobs)
         self.done = False
         self.created_at = self.known_at = self._active_at = time.monotonic()
         self._was_active = False
@@ -52,15 +52,14 @@ class WatchedJob:
             return True
         return False
 
-    def update(self, queue: Queue | None, jobs: Jobs) -> None:
+    def update(self, queue: Queue | None) -> None:
         now = time.monotonic()
         runs_once = not (self.record.requeues or self.record.array)
         if runs_once and self._script_ended_at and now - self._script_ended_at > _EPILOG_TIMEOUT:
             queue = None
         (tasks,) = status.read_jobs([(self.folder, self.record)], queue)
-        status.save_if_ended(self.folder, self.record, tasks, jobs)
         self.latest = status.leading_task(tasks)
-        self.status = status.job_status(self.folder, self.record, tasks)
+        self.status = status.summarize(self.folder, self.record, tasks, self._jobs)
         if self.status.ended or self.latest.state != JobState.UNKNOWN:
             self.known_at = now
         if not self.status.ended:
@@ -88,7 +87,7 @@ def has_file(path: Path) -> bool:
     return path.parent.is_dir() and path.name in os.listdir(path.parent)
 
 
-def poll(watched: Sequence[WatchedJob], jobs: Jobs) -> Iterator[bool]:
+def poll(watched: Sequence[WatchedJob]) -> Iterator[bool]:
     """Yield five times a second, until a job is done. The value says whether the jobs have just been updated.
 
     Slurm is asked less and less often, but at once when a script ends.
@@ -103,14 +102,14 @@ def poll(watched: Sequence[WatchedJob], jobs: Jobs) -> Iterator[bool]:
         if is_due:
             pause = min(pause * 1.5, _LONGEST_PAUSE)
             next_update = now + pause
-            _update(watched, jobs)
+            _update(watched)
         yield is_due
         if any(job.done for job in watched):
             return
         time.sleep(0.2)
 
 
-def _update(watched: Sequence[WatchedJob], jobs: Jobs) -> None:
+def _update(watched: Sequence[WatchedJob]) -> None:
     queue, failure = None, None
     try:
         queue = slurm.queue_for([job.record for job in watched])
@@ -119,7 +118,7 @@ def _update(watched: Sequence[WatchedJob], jobs: Jobs) -> None:
     for job in watched:
         # The files of a job that can be requeued may be those of an earlier run.
         if not (failure and job.record.requeues):
-            job.update(queue, jobs)
+            job.update(queue)
         seconds = time.monotonic() - job.known_at
         if seconds > _CONTROLLER_TIMEOUT:
             raise HpcenvError(
@@ -129,16 +128,16 @@ def _update(watched: Sequence[WatchedJob], jobs: Jobs) -> None:
             )
 
 
-def wait_until_done(job: WatchedJob, context: JobContext, task: Task, watch: Callable[[], str]) -> None:
+def wait_until_done(job: WatchedJob, progress: Progress, task: Task, watch: Callable[[], str]) -> None:
     """Wait for a job, and report each change in the queue. `watch` says what the job is doing."""
     previous = None
-    for updated in poll([job], context.jobs):
+    for updated in poll([job]):
         if updated and job.latest.queued:
             if job.latest.queued == previous:
                 # A reason that is seen only once may go away.
                 check_can_start(str(job.record.job_id), job.latest.queued)
             elif job.latest.state in (JobState.PENDING, JobState.RUNNING, JobState.SUSPENDED):
-                context.progress.note(f"job {job.record.job_id} is {job.describe()}")
+                progress.note(f"job {job.record.job_id} is {job.describe()}")
             previous = job.latest.queued
         task.update(detail=watch() or job.describe())
 
@@ -160,7 +159,7 @@ def wait_for_job(job_id: str, context: JobContext, output: Writer | None = None)
 
 def follow_job(stored_job: StoredJob, logs: JobLogs, output: Writer | None, context: JobContext) -> JobStatus:
     folder, record = stored_job
-    job = WatchedJob(folder, record)
+    job = WatchedJob(folder, record, context.jobs)
     task_count = len(record.task_names)
 
     def watch() -> str:
@@ -173,7 +172,7 @@ def follow_job(stored_job: StoredJob, logs: JobLogs, output: Writer | None, cont
     progress = Progress() if output else context.progress
     try:
         with progress.task(f"waiting for job {record.job_id}") as task:
-            wait_until_done(job, context, task, watch)
+            wait_until_done(job, context.progress, task, watch)
     except KeyboardInterrupt:
         folder.parent_process.unlink(missing_ok=True)
         context.progress.note(f"job {record.job_id} goes on; to end it, run `hpcenv cancel {record.job_id}`")
@@ -185,10 +184,10 @@ def follow_job(stored_job: StoredJob, logs: JobLogs, output: Writer | None, cont
 
 def wait_until_ready(job_id: str, context: JobContext, is_ready: Callable[[], bool], *, timeout: float) -> None:
     """Wait until a job runs, however long the queue takes, and then up to `timeout` seconds until it is ready."""
-    job = WatchedJob(*find_job(job_id, context))
+    job = WatchedJob(*find_job(job_id, context), context.jobs)
     deadline = None
     with context.progress.task(f"waiting for job {job_id}") as task:
-        for _ in poll([job], context.jobs):
+        for _ in poll([job]):
             if job.status.ended:
                 errors = JobLogs((job.folder, job.record), stream="stderr").last_lines(6)
                 message = f"job {job_id} ended as {job.status.state}\n{errors}"

@@ -1,10 +1,11 @@
 """A job: commands, the builds that they run in, and resources."""
 
 import re
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from hpcenv.errors import InputError
 from hpcenv.spec.build import Build
@@ -64,10 +65,10 @@ class Array(Model):
     def checked(cls, spec: str) -> "Array":
         if not re.fullmatch(r"\d{1,9}(-\d{1,9}(:[1-9]\d*)?)?(,\d{1,9}(-\d{1,9}(:[1-9]\d*)?)?)*(%[1-9]\d*)?", spec):
             raise InputError(f"--array {spec} is not a list of tasks", fix="write it as 0-99, 1,3,7 or 0-99%10")
-        ranges = (array := cls(spec=spec))._ranges()
+        ranges = cls(spec=spec)._ranges()
         if not all(ranges) or sum(map(len, ranges)) > MAX_ARRAY:
             raise InputError(f"--array {spec} has no tasks, or over {MAX_ARRAY:,}", fix="give FIRST-LAST, such as 0-99")
-        return array
+        return cls(spec=spec)
 
     def _ranges(self) -> list[range]:
         parts = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", self.spec.partition("%")[0])
@@ -75,21 +76,21 @@ class Array(Model):
 
     @property
     def indices(self) -> list[int]:
-        return sorted({index for group in self._ranges() for index in group})
+        return sorted(set().union(*self._ranges()))
 
     @property
     def throttle(self) -> int | None:
-        return int(limit) if (limit := self.spec.partition("%")[2]) else None
+        return int(self.spec.partition("%")[2] or 0) or None
 
 
 class Requeue(Model):
     seconds: int = 120
-    """How long before the time limit the command is warned."""
+    """How long before the time limit the command gets SIGUSR1."""
     most: int = 10
 
 
 class Step(Model):
-    """A command, in a build or straight on the node. With a `log`, its output goes there."""
+    """A command, in a build or directly on the node. With a `log`, its output goes there."""
 
     command: tuple[str, ...]
     build: Build | None = None
@@ -98,56 +99,37 @@ class Step(Model):
     """The only tasks of an array that run it."""
 
 
+@dataclass(frozen=True)
+class _File:
+    """An attribute of JobFolder that gives the path of one file. Each task has its own, unless it is `shared`."""
+
+    name: str
+    shared: bool = False
+
+    def __get__(self, folder: "JobFolder", _: type) -> Path:
+        return folder.path / (self.name if self.shared or folder.task is None else f"{folder.task}.{self.name}")
+
+
 class JobFolder(Model):
     """The files of a job that hpcenv follows, or of one task of an array."""
 
     path: Path
     task: str | None = None
+    script: ClassVar = _File("job.sh", shared=True)
+    session: ClassVar = _File("session.sh", shared=True)
+    secrets: ClassVar = _File("secrets.sh", shared=True)
+    parent_process: ClassVar = _File("parent", shared=True)
+    """While this file names a process, a job on this machine ends if that process dies."""
+    stdout: ClassVar = _File("stdout.log")
+    stderr: ClassVar = _File("stderr.log")
+    exit_status: ClassVar = _File("exit_status")
+    verdict: ClassVar = _File("verdict")
+    """A state that only the script knows, such as TIMEOUT for work that is unfinished at its last requeue."""
+    node: ClassVar = _File("node")
+    """The node's name and Slurm's id for the job or task. The script writes them as it starts."""
 
     def of_task(self, task: int | str | None) -> "JobFolder":
         return JobFolder(path=self.path, task=None if task is None else str(task))
-
-    def _file(self, name: str) -> Path:
-        return self.path / (name if self.task is None else f"{self.task}.{name}")
-
-    @property
-    def script(self) -> Path:
-        return self.path / "job.sh"
-
-    @property
-    def stdout(self) -> Path:
-        return self._file("stdout.log")
-
-    @property
-    def stderr(self) -> Path:
-        return self._file("stderr.log")
-
-    @property
-    def session(self) -> Path:
-        return self.path / "session.sh"
-
-    @property
-    def parent_process(self) -> Path:
-        """While this file names a process, a job on this machine ends if that process dies."""
-        return self.path / "parent"
-
-    @property
-    def secrets(self) -> Path:
-        return self.path / "secrets.sh"
-
-    @property
-    def exit_status(self) -> Path:
-        return self._file("exit_status")
-
-    @property
-    def verdict(self) -> Path:
-        """A state that only the script knows of, such as work that is unfinished at its last requeue."""
-        return self._file("verdict")
-
-    @property
-    def node(self) -> Path:
-        """Its name and Slurm's id for the job or task, written as the script starts."""
-        return self._file("node")
 
 
 class Job(Model):
@@ -159,7 +141,7 @@ class Job(Model):
     folder: JobFolder | None = None
     variables: dict[str, str] = {}
     secrets: dict[str, str] = {}
-    """More variables, which stay out of the script whatever they look like."""
+    """More variables, which are never written in the script."""
     array: Array | None = None
     requeue: Requeue | None = None
     stage: tuple[Path, ...] = ()
@@ -167,15 +149,15 @@ class Job(Model):
     roles: tuple[Role, ...] = ()
     """In place of steps: tasks that run side by side."""
     components: tuple[Resources, ...] = ()
-    """What each part of a heterogeneous job asks for, after the first, which is `resources`."""
+    """The requests of a heterogeneous job's components, after the first, which is `resources`."""
     retries: int = 0
     holds: tuple[Build, ...] = ()
     """Builds that are entered in its allocation, but not by its script."""
 
     @property
     def builds(self) -> list[Build]:
-        every = (*(step.build for step in self.steps), *(role.build for role in self.roles), *self.holds)
-        return list({build.id: build for build in every if build}.values())
+        builds = (*(step.build for step in self.steps), *(role.build for role in self.roles), *self.holds)
+        return list({build.id: build for build in builds if build}.values())
 
 
 class JobRecord(Model):
@@ -192,12 +174,12 @@ class JobRecord(Model):
     exit_code: int | None = None
     node: str | None = None
     kind: JobKind = "own"
-    """The last is for hpcenv's own jobs, such as those of `verify`."""
+    """`own` is for the jobs that hpcenv runs for itself, such as those of `verify`."""
     name: str = ""
     submitted: datetime | None = None
     array: Array | None = None
     tasks: tuple[str, ...] = ()
-    """Of a job with roles, as ROLE-INDEX."""
+    """The tasks of a job with roles, as ROLE-INDEX."""
     requeues: bool = False
     task_states: dict[str, int] = {}
 

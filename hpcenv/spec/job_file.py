@@ -15,12 +15,12 @@ from hpcenv.spec.roles import Ports, Role, RoleKind, kind_of, problem_with
 ServiceName = Literal["jupyter", "tensorboard"]
 
 
-def _as_words(command: Any) -> Any:
+def _as_arguments(command: Any) -> Any:
     return ("bash", "-c", command) if isinstance(command, str) else command
 
 
 class _RoleEntry(Model):
-    command: Annotated[tuple[str, ...], BeforeValidator(_as_words, json_schema_input_type=str | list[str])]
+    command: Annotated[tuple[str, ...], BeforeValidator(_as_arguments, json_schema_input_type=str | list[str])]
     environment: Line | None = None
     tasks: PositiveInt = 1
     cpus: PositiveInt = 1
@@ -60,7 +60,7 @@ class JobFile(Model):
 
 
 class JobPlan(Model):
-    """A job file of any kind, read in."""
+    """What a job file asks for, whether it is hpcenv's own kind or OpenPAI's."""
 
     name: str
     roles: tuple[Role, ...] = ()
@@ -78,45 +78,45 @@ class JobPlan(Model):
     logdir: str | None = None
     warnings: tuple[str, ...] = ()
     obstacles: tuple[tuple[str, str], ...] = ()
-    """What keeps it from running at this site, each with its fix. A dry run only warns of them."""
+    """The problems that stop it from running at this site, each with its fix. A dry run only warns about them."""
 
 
 def read(document: Document) -> JobPlan:
-    file, folder = document.validate(JobFile), document.path.parent
+    file = document.validate(JobFile)
     roles = [_role(name, entry, file) for name, entry in file.roles.items()]
-    if roles and (problem := problem_with(roles)):
+    problem = problem_with(roles) if roles else None
+    if problem:
         raise document.error(("roles", roles[problem[0]].name), problem[1], fix="correct that role")
-    paths = {
-        key: [folders.expand(folder / os.path.expanduser(os.path.expandvars(one))) for one in getattr(file, key)]
-        for key in ("files", "stage")
-    }
-    for key, listed in paths.items():
-        for index, path in enumerate(listed):
-            if not path.exists():
-                raise document.error((key, index), f"there is no {path}", fix="give it relative to the job file")
-            if path.name in [other.name for other in listed[:index]]:
-                raise document.error((key, index), f"two of these are called {path.name}", fix="list their folders")
-    return JobPlan(
-        name=file.name or document.path.stem,
-        roles=tuple(roles),
-        files=tuple(paths["files"]),
-        stage=tuple(paths["stage"]),
-        **{key: getattr(file, key) for key in ("resources", "variables", "retries", "environment", "serve", "logdir")},
-    )
+    same = {key: getattr(file, key) for key in ("resources", "variables", "retries", "environment", "serve", "logdir")}
+    files, stage = _paths(document, "files", file.files), _paths(document, "stage", file.stage)
+    return JobPlan(name=file.name or document.path.stem, roles=tuple(roles), files=files, stage=stage, **same)
+
+
+def _paths(document: Document, key: str, texts: tuple[str, ...]) -> tuple[Path, ...]:
+    paths: dict[str, Path] = {}
+    for index, text in enumerate(texts):
+        path = folders.expand(document.path.parent / os.path.expanduser(os.path.expandvars(text)))
+        if not path.exists():
+            raise document.error((key, index), f"there is no {path}", fix="give it relative to the job file")
+        if path.name in paths:
+            raise document.error((key, index), f"two of these are called {path.name}", fix="list their folders")
+        paths[path.name] = path
+    return tuple(paths.values())
 
 
 def _role(name: str, entry: _RoleEntry, file: JobFile) -> Role:
     kind = entry.kind or kind_of(name)
-    others = [one for key, one in file.roles.items() if (one.kind or kind_of(key)) in ("chief", "worker")]
-    same = ("command", "tasks", "cpus", "gpus", "gpu_type", "nodes", "resources", "retries", "variables")
+    all_kinds = {other.kind or kind_of(key) for key, other in file.roles.items()}
+    serves_others = kind in ("ps", "other") and ("chief" in all_kinds or "worker" in all_kinds)
+    copied = ("command", "tasks", "cpus", "gpus", "gpu_type", "nodes", "resources", "retries", "variables")
     return Role(
         name=name,
         environment=entry.environment or file.environment,
         memory_mb=megabytes(entry.memory) if entry.memory else None,
         kind=kind,
-        background=(kind in ("ps", "other") and bool(others)) if entry.background is None else entry.background,
+        background=serves_others if entry.background is None else entry.background,
         min_failed=entry.min_failed or None,
         min_succeeded=entry.min_succeeded or None,
         ports={label: Ports(count=count) for label, count in entry.ports.items()},
-        **{key: getattr(entry, key) for key in same},
+        **{key: getattr(entry, key) for key in copied},
     )

@@ -24,7 +24,7 @@ _GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GPU_GRES = re.compile(r"(?:gres[:/])?(?P<name>gpu|shard|mps)(?::(?P<model>.*?))??(?::(?P<count>\d+))?")
 
 
-def _shaped(pattern: str, example: str) -> Callable[[str], str]:
+def _matching(pattern: str, example: str) -> Callable[[str], str]:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.IGNORECASE):
             raise ValueError(f"{value!r} should look like {example}")
@@ -34,29 +34,25 @@ def _shaped(pattern: str, example: str) -> Callable[[str], str]:
 
 
 def _long_option(text: str) -> str:
-    """`-w n1`, `--nodelist n1` and `--nodelist=n1` as the last of these."""
+    """Rewrite `-w n1` and `--nodelist n1` as `--nodelist=n1`."""
     text = text.strip()
-    if short := re.fullmatch(r"-([A-Za-z]) *(.+)", text):
-        text = f"--{_SHORT[short[1]]}={short[2]}" if short[1] in _SHORT else text
+    short = re.fullmatch(r"-([A-Za-z]) *(.+)", text)
+    if short and short[1] in _SHORT:
+        text = f"--{_SHORT[short[1]]}={short[2]}"
     match = re.fullmatch(r"--([a-z][a-z0-9_-]*)(?:(?:=| +)(.*))?", text)
     if not match or re.search(r" --[a-z]", text):
         raise ValueError(f"{text!r} should be one sbatch option in its long form, such as --exclude=node7")
     return f"--{match[1]}" if match[2] is None else f"--{match[1]}={match[2]}"
 
 
-def _split(option: str) -> tuple[str, str | None]:
-    key, equals, value = option.removeprefix("--").partition("=")
-    return key, value if equals else None
-
-
 _FromNumber = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
-Word = Annotated[Line, AfterValidator(_shaped(r".+", "a word, not nothing"))]
+NonEmpty = Annotated[Line, AfterValidator(_matching(r".+", "a name, and not be empty"))]
 Time = Annotated[
-    str, _FromNumber, AfterValidator(_shaped(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", "30, 1:30:00 or 2-00:00"))
+    str, _FromNumber, AfterValidator(_matching(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", "30, 1:30:00 or 2-00:00"))
 ]
-Memory = Annotated[str, _FromNumber, AfterValidator(_shaped(r"\d+([KMGT]B?)?", "8000 (megabytes) or 8G"))]
-Gpus = Annotated[str, _FromNumber, AfterValidator(_shaped(r"([\w.+-]+:)?\d+(,[\w.+-]+:\d+)*", "1 or v100:2"))]
-Nodes = Annotated[str, _FromNumber, AfterValidator(_shaped(r"[1-9]\d*(-\d+)?", "1 or 2-4"))]
+Memory = Annotated[str, _FromNumber, AfterValidator(_matching(r"\d+([KMGT]B?)?", "8000 (megabytes) or 8G"))]
+Gpus = Annotated[str, _FromNumber, AfterValidator(_matching(r"([\w.+-]+:)?\d+(,[\w.+-]+:\d+)*", "1 or v100:2"))]
+Nodes = Annotated[str, _FromNumber, AfterValidator(_matching(r"[1-9]\d*(-\d+)?", "1 or 2-4"))]
 
 
 class GpuRequest(Model):
@@ -67,18 +63,18 @@ class GpuRequest(Model):
 class Resources(Model):
     """Options for sbatch. Those with no field of their own go in `sbatch`, as `--name=value`."""
 
-    job_name: Word | None = None
-    partition: Word | None = None
-    account: Word | None = None
-    qos: Word | None = None
-    constraint: Word | None = None
+    job_name: NonEmpty | None = None
+    partition: NonEmpty | None = None
+    account: NonEmpty | None = None
+    qos: NonEmpty | None = None
+    constraint: NonEmpty | None = None
     time: Time | None = None
     nodes: Nodes | None = None
     ntasks_per_node: PositiveInt | None = None
     cpus_per_task: PositiveInt | None = None
     mem: Memory | None = None
     mem_per_cpu: Memory | None = None
-    gres: Word | None = None
+    gres: NonEmpty | None = None
     gpus: Gpus | None = None
     gpus_per_node: Gpus | None = None
     sbatch: tuple[Annotated[Line, AfterValidator(_long_option)], ...] = ()
@@ -86,15 +82,16 @@ class Resources(Model):
     @model_validator(mode="after")
     def _is_consistent(self) -> "Resources":
         keys = [key for key, _ in self._pairs()]
-        if repeated := next((key for key in keys if keys.count(key) > 1), None):
-            raise ValueError(f"--{repeated} is given twice")
-        if len(memory := sorted(_MEMORY.intersection(keys))) > 1:
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise ValueError(f"--{repeated[0]} is given twice")
+        memory = sorted(_MEMORY.intersection(keys))
+        if len(memory) > 1:
             raise ValueError(f"--{memory[0]} and --{memory[1]} exclude each other")
         return self
 
     @classmethod
     def from_flags(cls, **values: Any) -> "Resources":
-        """As the constructor, but a bad value is an InputError that names its flag."""
+        """Make resources from a command's flags. A bad value raises an InputError that names its flag."""
         try:
             return cls.from_options(cls(**values).options())
         except ValidationError as error:
@@ -114,41 +111,49 @@ class Resources(Model):
 
     def _pairs(self) -> list[tuple[str, str | None]]:
         fields = self.model_dump(exclude={"sbatch"}, exclude_none=True)
-        return [*((key.replace("_", "-"), str(value)) for key, value in fields.items()), *map(_split, self.sbatch)]
+        pairs: list[tuple[str, str | None]] = [(key.replace("_", "-"), str(value)) for key, value in fields.items()]
+        for option in self.sbatch:
+            key, equals, value = option.removeprefix("--").partition("=")
+            pairs.append((key, value if equals else None))
+        return pairs
 
     def options(self) -> dict[str, str | None]:
-        """Every option by its long name; a switch has the value None."""
+        """Return every option by its long name. An option that takes no value has None."""
         return dict(self._pairs())
 
     def over(self, defaults: "Resources") -> "Resources":
-        """These resources, with `defaults` for what they leave open."""
+        """Return these resources, with `defaults` for the options that they do not set."""
         chosen = self.options()
-        taken = set(chosen).union(*(group for group in (_MEMORY, _CPUS) if group & chosen.keys()))
+        taken = set(chosen)
+        for group in (_MEMORY, _CPUS):
+            if group & taken:
+                taken |= group
         if self.gpu_request():
             taken.update(_GPU_COUNTS, ["gres"] if defaults._gpu_gres() else [])
-        return self.from_options({k: v for k, v in defaults.options().items() if k not in taken} | chosen)
+        return self.from_options({key: value for key, value in defaults._pairs() if key not in taken} | chosen)
 
     def _gpu_gres(self) -> list[re.Match[str]]:
         entries = (self.options().get("gres") or "").split(",")
-        return [match for entry in entries if (match := _GPU_GRES.fullmatch(entry))]
+        return list(filter(None, map(_GPU_GRES.fullmatch, entries)))
 
     def for_install(self) -> "Resources":
-        """GPUs, and the partition that goes with them, are no use to an install."""
+        """Return the request for an install job, which needs no GPUs and no GPU partition."""
         return Resources(account=self.account, qos=self.qos) if self.gpu_request() else self
 
     def gpu_request(self) -> GpuRequest | None:
-        """The GPUs asked for, in any of Slurm's styles. Other GRES, such as gpu-vram:32g, are not GPUs."""
+        """Return the GPUs asked for, in any of Slurm's styles. Other GRES, such as gpu-vram:32g, are not GPUs."""
         # A shard or an MPS share, however many are asked for, is part of one GPU.
-        asked = [(m["model"], int(m["count"] or 1) if m["name"] == "gpu" else 1) for m in self._gpu_gres()]
+        asked = [(gres["model"], int(gres["count"] or 1) if gres["name"] == "gpu" else 1) for gres in self._gpu_gres()]
         if not asked:
             value = next(filter(None, map(self.options().get, _GPU_COUNTS)), "")
             parts = (entry.rpartition(":") for entry in value.split(","))
             asked = [(model, int(count)) for model, _, count in parts if count.isdigit()]
         total = sum(count for _, count in asked)
-        return GpuRequest(count=total, model=asked[0][0] or None if len(asked) == 1 else None) if total else None
+        only_model = asked[0][0] if len(asked) == 1 else None
+        return GpuRequest(count=total, model=only_model or None) if total else None
 
     def in_gpu_style(self, style: GpuStyle) -> "Resources":
-        """The same request in a site's spelling, where that cannot change its meaning."""
+        """Rewrite the GPU request in a site's style, if that cannot change its meaning."""
         options, request, entries = self.options(), self.gpu_request(), self._gpu_gres()
         given = ["gres" for _ in entries] + [key for key in _GPU_COUNTS if key in options]
         if request is None or given not in (["gres"], ["gpus"], ["gpus-per-node"]) or given == [style]:
@@ -168,11 +173,6 @@ class Resources(Model):
         return self.from_options(options | ({"gres": ",".join(gres)} if gres else {}))
 
     @property
-    def gpu_count(self) -> int:
-        request = self.gpu_request()
-        return request.count if request else 0
-
-    @property
     def min_nodes(self) -> int:
         return int((self.nodes or "1").partition("-")[0])
 
@@ -184,7 +184,7 @@ class Resources(Model):
 
 
 def minutes(time: str) -> float:
-    """A Slurm time limit in minutes; infinite if there is none."""
+    """Convert a Slurm time limit to minutes. No limit is infinity."""
     days, _, clock = time.rpartition("-")
     if not clock[:1].isdigit():
         return float("inf")
@@ -195,6 +195,6 @@ def minutes(time: str) -> float:
 
 
 def megabytes(memory: str) -> int:
-    """A size in sbatch's spelling."""
-    unit = memory.upper().removesuffix("B")[-1]
-    return max(1, int(int(memory.rstrip("KMGTBkmgtb")) * 1024.0 ** ("KMGT".find(unit) - 1 if unit.isalpha() else 0)))
+    """Convert a size such as 8G to megabytes."""
+    factor = {"K": 1 / 1024, "G": 1024, "T": 1024**2}.get(memory.upper().removesuffix("B")[-1], 1)
+    return max(1, int(int(memory.rstrip("KMGTBkmgtb")) * factor))

@@ -1,4 +1,4 @@
-"""Roles: groups of like tasks that run side by side in one job."""
+"""Roles: groups of identical tasks that run side by side in one job."""
 
 import re
 from collections.abc import Sequence
@@ -21,17 +21,20 @@ _KINDS: dict[RoleKind, str] = {
 
 
 def kind_of(name: str) -> RoleKind:
-    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, name.lower())), "worker")
+    for kind, pattern in _KINDS.items():
+        if re.fullmatch(pattern, name.lower()):
+            return kind
+    return "worker"
 
 
 class Ports(Model):
     count: PositiveInt = 1
     first: NonNegativeInt = 0
-    """With 0, any that are free."""
+    """0 means any free ports."""
 
 
 class Role(Model):
-    """Resources are for each task."""
+    """A command that runs as one or more tasks. Its resources are for each task."""
 
     name: str
     command: tuple[str, ...]
@@ -46,7 +49,7 @@ class Role(Model):
     resources: Resources = Resources()
     kind: RoleKind = "worker"
     background: bool = False
-    """It only serves the others, and is stopped when they have ended."""
+    """Whether it only serves the other roles, and is stopped when they have ended."""
     min_failed: int | None = 1
     min_succeeded: int | None = None
     retries: int = 0
@@ -60,7 +63,7 @@ class Role(Model):
 
     @property
     def word(self) -> str:
-        """Its name as part of a variable's."""
+        """The role's name, in a form that can be part of a variable's name."""
         return re.sub(r"\W", "_", self.name)
 
     @property
@@ -69,28 +72,27 @@ class Role(Model):
 
     @property
     def all_ports(self) -> dict[str, Ports]:
-        return dict.fromkeys(("http", "master", *(["ssh"] if self.openpai else [])), Ports()) | self.ports
+        labels = ("http", "master", "ssh") if self.openpai else ("http", "master")
+        return dict.fromkeys(labels, Ports()) | self.ports
 
 
 def problem_with(roles: Sequence[Role]) -> tuple[int, str] | None:
-    """The first role that cannot be run as it stands, and why."""
-    for number, role in enumerate(roles):
-        earlier, counts = roles[:number], (role.min_failed or 0, role.min_succeeded or 0, role.nodes or 0)
-        for wrong, why in (
-            (
-                not re.fullmatch(r"[A-Za-z0-9_][\w.~-]*", role.name, re.ASCII),
-                "its name may hold letters, digits and _ . ~ -",
-            ),
-            (role.command in ((), ("",), ("bash", "-c", "")), "its command is empty"),
-            (role.word in [one.word for one in earlier], "another role has that name"),
-            (max(counts) > role.tasks, f"it has {role.tasks} tasks, so no rule can count {max(counts)} of them"),
-            (sum(one.tasks for one in earlier) + role.tasks > MAX_TASKS, f"a job has at most {MAX_TASKS} tasks"),
-            (
-                not all(re.fullmatch(r"(?!ip$|node$)\w+", label, re.ASCII) for label in role.ports),
-                f"the labels of ports may hold letters, digits and _: {', '.join(role.ports)}",
-            ),
-            (any(one.count > 100 or one.first + one.count > 65536 for one in role.ports.values()), "too many ports"),
-        ):
-            if wrong:
-                return number, f"role {role.name}: {why}"
+    """Return the index of the first role that cannot run, and the reason."""
+    for index, role in enumerate(roles):
+        earlier = roles[:index]
+        count = max(role.min_failed or 0, role.min_succeeded or 0, role.nodes or 0)
+        if not re.fullmatch(r"[A-Za-z0-9_][\w.~-]*", role.name, re.ASCII):
+            return index, f"role {role.name}: its name may hold letters, digits and _ . ~ -"
+        if role.command in ((), ("",), ("bash", "-c", "")):
+            return index, f"role {role.name}: its command is empty"
+        if any(other.word == role.word for other in earlier):
+            return index, f"role {role.name}: another role has that name"
+        if count > role.tasks:
+            return index, f"role {role.name}: it has {role.tasks} tasks, so no rule can count {count} of them"
+        if sum(other.tasks for other in earlier) + role.tasks > MAX_TASKS:
+            return index, f"role {role.name}: a job has at most {MAX_TASKS} tasks"
+        if not all(re.fullmatch(r"(?!ip$|node$)\w+", label, re.ASCII) for label in role.ports):
+            return index, f"role {role.name}: labels of ports may hold letters, digits and _: {', '.join(role.ports)}"
+        if any(ports.count > 100 or ports.first + ports.count > 65536 for ports in role.ports.values()):
+            return index, f"role {role.name}: too many ports"
     return (0, "every role is in the background") if all(role.background for role in roles) else None

@@ -121,36 +121,36 @@ def watched(home, monkeypatch):
         folder, record = jobs.new_folder("batch"), JobRecord(builds=(), owner="", job_id="7")
         jobs.save(folder, record)
         monkeypatch.setattr(slurm, "queue_for", lambda _: {"7": SlurmState(JobState(state), reason)})
-        return WatchedJob(folder, record)
+        return WatchedJob(folder, record, jobs)
 
     return store
 
 
-def outcome_of(job, home):
-    list(poll([job], Jobs(Layout(home))))
+def outcome_of(job):
+    list(poll([job]))
     return job.outcome()
 
 
-def test_a_status_that_appears_late_is_waited_for(watched, home):
+def test_a_status_that_appears_late_is_waited_for(watched):
     job = watched("FAILED", "NonZeroExitCode")
     late = threading.Timer(0.3, job.folder.exit_status.write_text, ["7\n"])
     late.start()
-    assert outcome_of(job, home).exit_code == 7
+    assert outcome_of(job).exit_code == 7
     late.join()
 
 
-def test_a_slow_epilog_is_not_waited_for(watched, home, monkeypatch):
+def test_a_slow_epilog_is_not_waited_for(watched, monkeypatch):
     monkeypatch.setattr(wait, "_EPILOG_TIMEOUT", 0)
     job = watched("COMPLETING")
     job.folder.exit_status.write_text("0\n")
-    assert outcome_of(job, home).state == "COMPLETED"
+    assert outcome_of(job).state == "COMPLETED"
 
 
-def test_every_command_agrees_on_a_memory_kill(watched, home):
+def test_every_command_agrees_on_a_memory_kill(watched):
     job = watched("FAILED", "NonZeroExitCode")
     job.folder.node.write_text("n1 7\n")
     job.folder.stderr.write_text(CGROUP_OOM)
     job.folder.exit_status.write_text("137\n")
     assert hpcenv.explain("7").state == "OUT_OF_MEMORY"
     assert hpcenv.job_status("7").state == "OUT_OF_MEMORY"
-    assert outcome_of(job, home).state == "OUT_OF_MEMORY"
+    assert outcome_of(job).state == "OUT_OF_MEMORY"
