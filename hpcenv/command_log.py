@@ -55,10 +55,12 @@ def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
     if event not in ("subprocess.Popen", "os.exec", "os.posix_spawn") or not _is_wanted():
         return
     program, arguments = details[:2]
-    callers = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe(1))]
-    is_from_hpcenv = any(file.startswith(_PACKAGE_FOLDER) for file in callers)
+    callers = [frame.f_code for frame, _ in traceback.walk_stack(sys._getframe(1))]
+    ours = [code.co_name for code in callers if code.co_filename.startswith(_PACKAGE_FOLDER)]
+    # The watchdog that process.py starts beside a command does no work of its own.
+    is_from_hpcenv = bool(ours) and ours[0] != "_tether"
     # Popen may call posix_spawn, and execvp tries each folder of PATH.
-    is_repeat = event == "os.posix_spawn" and callers[0] == subprocess.__file__
+    is_repeat = event == "os.posix_spawn" and callers[0].co_filename == subprocess.__file__
     is_missing = event == "os.exec" and not os.access(program, os.X_OK)
     if is_from_hpcenv and not is_repeat and not is_missing:
         line = quote([os.fsdecode(argument) for argument in arguments])

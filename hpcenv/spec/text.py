@@ -9,7 +9,8 @@ from hpcenv.errors import InputError
 
 MAX_BYTES = 1 << 20
 CHECK_FILE = "check that this is the right file"
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# latin_1 reads the five bytes that Python's cp1252 refuses and Windows accepts, as in a Shift-JIS comment.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _BINARY_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
 
@@ -42,4 +43,5 @@ def decode(data: bytes) -> str | None:
     if match is None or ("\0" in str(match) and _BINARY_CHARACTER.search(str(match))):
         return None
     # UTF-16 with no BOM, as PowerShell's >> adds to a file, has a NUL beside each Latin letter.
-    return str(match).replace("\0", "")
+    # The other control characters come from latin_1, and YAML refuses them even in a comment.
+    return re.sub(r"[\0\x80-\x9f]", "", str(match))

@@ -32,6 +32,7 @@ def test_commands_go_to_stderr_and_the_json_stays_clean(mirror, arguments):
     assert json.loads(done.stdout)["name"] == "tool"
     assert any(line.endswith("-m hpcenv.provision.conda.worker") for line in commands)
     assert "secret" not in done.stderr
+    assert "kill -s KILL" not in done.stderr
 
 
 def test_nothing_is_shown_without_the_flag_even_after_a_command_with_it(cli, mirror):

@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from hpcenv.spec.recipe import load_recipe
 from hpcenv.spec.text import decode
 
 
@@ -24,3 +25,10 @@ def test_a_line_that_powershell_added_is_read():
 
 def test_a_compressed_file_is_not_text():
     assert decode(gzip.compress(b"six", mtime=0)) is None
+
+
+@pytest.mark.parametrize("name", ["requirements.txt", "environment.yml"])
+def test_a_comment_in_another_encoding_does_no_harm(tmp_path, name):
+    text = "six  # 名前、。\n" if name == "requirements.txt" else "dependencies: [{pip: [six]}]  # 名前、。\n"
+    (tmp_path / name).write_bytes(text.encode("shift_jis"))
+    assert load_recipe(tmp_path / name).request.pip == ("six",)
