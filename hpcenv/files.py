@@ -27,7 +27,7 @@ def delete_tree(folder: Path) -> None:
 
 
 def read_end(path: Path, size: int = 1 << 18) -> str:
-    """The end of a file that a job may or may not have written."""
+    """Read the end of a file. A missing file counts as empty, since a job may not have written it."""
     try:
         with path.open("rb") as stream:
             stream.seek(max(stream.seek(0, 2) - size, 0))

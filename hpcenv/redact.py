@@ -14,7 +14,7 @@ SECRET_NAME = (
 
 
 def without_credentials(text: str) -> str:
-    """Text whose URLs have lost their user, password and conda token. ssh's user and `${VARIABLES}` are no secrets."""
+    """Remove the user, password and conda token from each URL. ssh's user and `${VARIABLES}` are kept."""
     text = re.sub(r"(?<=://)(?<!ssh://)(?!(?:[\w.-]+:)?(?:\$\{\w+\}:?)+@)[^/\s\"]*@", "", text)
     text = re.sub(
         r"(?i)([?&][\w-]*(token|signature|sig|secret|password|credential|key)=)(?!\$)[^&#\s\"']+", r"\1", text
@@ -23,16 +23,13 @@ def without_credentials(text: str) -> str:
 
 
 def credentials_among(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those with a secret's name and a value that is no switch, number or path; or with a password in a URL."""
-    return {
-        name: value
-        for name, value in variables.items()
-        if without_credentials(value) != value
-        or (
-            re.search(SECRET_NAME, name, re.IGNORECASE)
-            and not re.fullmatch(r"(?i)[/~].*|\d{0,5}|true|false|yes|no|on|off", value)
-        )
-    }
+    """The variables with a password in a URL, or with a secret's name and a value that is no flag, number or path."""
+    credentials = {}
+    for name, value in variables.items():
+        is_harmless = re.fullmatch(r"(?i)[/~].*|\d{0,5}|true|false|yes|no|on|off", value)
+        if without_credentials(value) != value or (re.search(SECRET_NAME, name, re.IGNORECASE) and not is_harmless):
+            credentials[name] = value
+    return credentials
 
 
 HIDDEN = "<hidden>"
@@ -53,7 +50,7 @@ _SECRETS = {
         rf"\1{HIDDEN}"
     ),
     r"(\bwandb login[ \t]+(?:--\S+[ \t]+)*)\S+": rf"\1{HIDDEN}",
-    # Tokens that are known by their look.
+    # Tokens that are known by their format.
     r"\b(?:hf_[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|sk-|pypi-|nvapi-|xox[a-z]-)[\w-]{16,})": HIDDEN,
     r"\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)": HIDDEN,
 }
@@ -65,7 +62,7 @@ class Redactor:
     names: Collection[str]
     homes: Collection[str]
     values: Collection[str] = ()
-    """Secrets that are known, and so are hidden wherever they stand."""
+    """Known secrets, which are hidden wherever they appear."""
 
     @classmethod
     def of_this_user(cls, variables: Mapping[str, str] = os.environ) -> "Redactor":

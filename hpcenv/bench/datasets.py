@@ -1,4 +1,4 @@
-"""The data sets: their shapes, and how to know a folder that holds one."""
+"""The data sets: their shapes, and how to recognise a folder that holds one."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,17 +37,17 @@ def named(name: str) -> str:
 
 
 def locate(folder: Path, name: str | None) -> tuple[str, Path]:
-    """The set in a folder or just below it, where an archive unpacks to, and the folder that holds its files."""
+    """Find a data set in a folder or one level below it. Returns its name and the folder that holds its files."""
     if not folder.is_dir():
-        raise InputError(
-            f"--data-dir {folder}: there is no such folder", fix="unpack the data set, and give its folder"
-        )
-    names = [name] if name else ["fashion-mnist"] * ("fashion" in str(folder).lower()) + list(DATA_SETS)
-    for place in (folder, *sorted(path for path in folder.iterdir() if path.is_dir())[:20]):
-        for one in names:
-            if any(all(any(place.glob(pattern)) for pattern in layout) for layout in DATA_SETS[one].layouts):
-                return one, place
-    wanted = (f"{one}: {', '.join(DATA_SETS[one].layouts[0])}" for one in names if name or one != "fashion-mnist")
-    raise InputError(
-        f"{folder} does not hold {name or 'a known data set'}", fix=f"it needs, for {'; for '.join(wanted)}"
-    )
+        fix = "unpack the data set, and give its folder"
+        raise InputError(f"--data-dir {folder}: there is no such folder", fix=fix)
+    # Fashion-MNIST's files have the same names as MNIST's, so only the folder's name tells them apart.
+    guess = "fashion-mnist" if "fashion" in str(folder).lower() else "mnist"
+    names = [name] if name else [guess, *(other for other in DATA_SETS if "mnist" not in other)]
+    for place in [folder, *sorted(filter(Path.is_dir, folder.iterdir()))[:20]]:
+        for candidate in names:
+            for layout in DATA_SETS[candidate].layouts:
+                if all(any(place.glob(pattern)) for pattern in layout):
+                    return candidate, place
+    needs = "; ".join(f"{candidate} needs {', '.join(DATA_SETS[candidate].layouts[0])}" for candidate in names)
+    raise InputError(f"{folder} does not hold {name or 'a known data set'}", fix=f"check the folder: {needs}")

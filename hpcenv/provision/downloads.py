@@ -47,10 +47,8 @@ def fetch(package: Artifact, context: InstallContext) -> Path:
         _download(package, path, context)
         sha256 = digest(path)
         if package.sha256 not in (None, sha256) or (package.md5 and package.md5 != digest(path, "md5")):
-            raise HpcenvError(
-                f"{without_credentials(package.url or '')} does not have the hash that is recorded for it",
-                fix="try again; if it fails again, tell the mirror's owner that the file has changed",
-            )
+            message = f"{without_credentials(package.url or '')} does not have the hash that is recorded for it"
+            raise HpcenvError(message, fix="try again; if it fails again, tell the mirror's owner")
         return context.file_cache.path(context.file_cache.put(path, key=key, sha256=sha256))
 
 
@@ -67,10 +65,8 @@ def _download(package: Artifact, target: Path, context: InstallContext) -> None:
         else:
             http_client.download(_with_login(url, context), target, connection, Task())
     except (http_client.DownloadError, FileNotFoundError) as error:
-        raise HpcenvError(
-            without_credentials(f"cannot download {package.name} from {url}: {error}"),
-            fix="check the network and the mirrors; if the file no longer exists, run `hpcenv create --solve`",
-        ) from None
+        fix = "check the network and the mirrors; if the file no longer exists, run `hpcenv create --solve`"
+        raise HpcenvError(without_credentials(f"cannot download {package.name} from {url}: {error}"), fix=fix) from None
 
 
 def _with_login(url: str, context: InstallContext) -> str:

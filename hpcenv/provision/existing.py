@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from hpcenv import folders
 from hpcenv.cuda.wheels import cuda_source
@@ -16,95 +17,81 @@ from hpcenv.errors import InputError
 from hpcenv.provision.container import inventory, runtime
 from hpcenv.provision.container.pull import is_image
 from hpcenv.provision.context import InstallContext
-from hpcenv.provision.prefix import distributions
+from hpcenv.provision.prefix import contents
 from hpcenv.provision.prefix.finish import activation_hooks
 from hpcenv.spec.build import Build, Image, ModuleSetup
 from hpcenv.spec.packages import Package, framework_among
 
 
 def name_for(path: Path) -> str:
-    """`project` for project/.venv, and `tf` for tf.sif."""
+    """A name for an environment: `project` for project/.venv, and `tf` for tf.sif."""
     stem = path.parent.name if path.name in (".venv", "venv", "env") else re.sub(r"\.(sif|simg)$", "", path.name)
     return re.sub(r"[^A-Za-z0-9_.+-]", "_", stem).lstrip("_.+-")[:64] or "environment"
 
 
-def _draft(path: Path, build_id: str, modules: ModuleSetup | None) -> Build:
-    return Build(
-        id=build_id,
-        name=build_id.rpartition("-")[0],
-        kind="conda",
-        path=path,
-        created=datetime.now(UTC),
-        recipe=str(path),
-        inputs="",
-        modules=modules,
-        origin="visited",
-    )
+def _new_build(path: Path, build_id: str, modules: ModuleSetup | None, **fields: Any) -> Build:
+    name, now = build_id.rpartition("-")[0], datetime.now(UTC)
+    fields |= {"recipe": str(path), "inputs": "", "origin": "visited"}
+    return Build(id=build_id, name=name, path=path, created=now, modules=modules, **fields)
 
 
 def of_prefix(folder: Path, build_id: str, modules: ModuleSetup | None = None, *, wants_gpu: bool = False) -> Build:
-    """A conda environment or a venv. Only its metadata is read, so a broken one can be described too."""
+    """Describe a conda environment or a venv. Only its metadata is read, so this works for a broken one too."""
     folder = folders.expand(folder)
-    python = next(
-        (path for name in ("python", "python3") if (path := folder / "bin" / name).is_symlink() or path.exists()), None
-    )
+    python = folder / "bin/python" if os.path.lexists(folder / "bin/python") else folder / "bin/python3"
     is_venv = (folder / "pyvenv.cfg").is_file()
-    if python is None or not (is_venv or (folder / "conda-meta").is_dir()):
-        what = "is not a conda environment or venv with a Python" if folder.exists() else "does not exist"
-        raise InputError(f"{folder} {what}", fix="give the folder that holds bin/python; for an image, use --image")
+    if not os.path.lexists(python) or not (is_venv or (folder / "conda-meta").is_dir()):
+        problem = "is not a conda environment or venv with a Python" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {problem}", fix="give the folder that holds bin/python; for an image, use --image")
     if not python.exists():
-        raise InputError(
-            f"{python} links to {python.resolve()}, which is gone",
-            fix="load the module that it came from, or remake it",
-        )
+        fix = "load the module that this Python came from, or create the environment again"
+        raise InputError(f"{python} links to {python.resolve()}, which is gone", fix=fix)
     packages = _packages(folder, python if is_venv else None)
     cuda = cuda_source(packages, modules.load if modules else (), wants_gpu=wants_gpu)
-    return _draft(folder, build_id, modules).model_copy(
-        update={
-            "python": str(python),
-            "is_venv": is_venv,
-            "packages": packages,
-            "framework": framework_among(packages) or framework_among(_on_python_path()),
-            "gpu": cuda is not None,
-            "cuda": cuda,
-            "hooks": activation_hooks(folder),
-            "architecture": _architecture(python),
-        }
-    )
+    fields = {
+        "python": str(python),
+        "is_venv": is_venv,
+        "packages": packages,
+        "framework": framework_among(packages) or framework_among(_on_python_path()),
+        "gpu": cuda is not None,
+        "cuda": cuda,
+        "hooks": activation_hooks(folder),
+        "architecture": _architecture(python),
+    }
+    return _new_build(folder, build_id, modules, kind="conda", **fields)
 
 
 def for_gpu(build: Build, *, wanted: bool) -> Build:
-    """A wheel that uses CUDA if it finds any is a GPU build whenever a GPU is wanted."""
-    cuda = (
-        cuda_source(build.packages, build.modules.load if build.modules else (), wants_gpu=True)
-        if wanted and not (build.gpu or build.image)
-        else None
-    )
+    """Mark a build as a GPU build, if a GPU is wanted and its wheel uses any CUDA that it finds."""
+    if not wanted or build.gpu or build.image:
+        return build
+    cuda = cuda_source(build.packages, build.modules.load if build.modules else (), wants_gpu=True)
     return build.model_copy(update={"gpu": True, "cuda": cuda}) if cuda else build
 
 
 def _on_python_path() -> Iterator[Package]:
-    """A venv may lean on a module's framework, which only PYTHONPATH gives it."""
-    for one in metadata.distributions(path=[entry for entry in os.environ.get("PYTHONPATH", "").split(":") if entry]):
-        if "Name" in one.metadata:
-            yield Package(name=one.name, version=one.version or "", manager="pip")
+    """The packages on PYTHONPATH. A venv may get its framework from a module in that way."""
+    paths = list(filter(None, os.environ.get("PYTHONPATH", "").split(":")))
+    for distribution in metadata.distributions(path=paths):
+        if "Name" in distribution.metadata:
+            yield Package(name=distribution.name, version=distribution.version or "", manager="pip")
 
 
 def _packages(folder: Path, venv_python: Path | None) -> tuple[Package, ...]:
-    found: dict[str, Package] = {}
-    places = [folder]
+    by_name: dict[str, Package] = {}
+    prefixes = [folder]
     if venv_python and re.search(r"system-site-packages *= *true", (folder / "pyvenv.cfg").read_text(errors="replace")):
-        places.insert(0, venv_python.resolve().parents[1])
-    for place in places:
-        for name, distribution in distributions.installed(place).items():
+        prefixes.insert(0, venv_python.resolve().parents[1])
+    for prefix in prefixes:
+        for name, distribution in contents.python_distributions(prefix).items():
             if (distribution.read_text("INSTALLER") or "").strip() != "conda":
-                found[name] = Package(name=name, version=distribution.version or "", manager="pip")
+                by_name[name] = Package(name=name, version=distribution.version or "", manager="pip")
     for path in folder.glob("conda-meta/*-*-*.json"):
         with contextlib.suppress(OSError, ValueError, KeyError):
             record = json.loads(path.read_bytes())
             # Where pip has installed over a conda package, pip's is the one that is imported.
-            found.setdefault(record["name"], Package(name=record["name"], version=record["version"], manager="conda"))
-    return tuple(found[name] for name in sorted(found))
+            by_name.setdefault(record["name"], Package(name=record["name"], version=record["version"], manager="conda"))
+    return tuple(by_name[name] for name in sorted(by_name))
 
 
 def _architecture(program: Path) -> str | None:
@@ -115,13 +102,13 @@ def _architecture(program: Path) -> str | None:
 
 
 def of_image(
-    file: Path, build_id: str, chosen: str | None, modules: ModuleSetup | None, context: InstallContext
+    file: Path, build_id: str, runtime_name: str | None, modules: ModuleSetup | None, context: InstallContext
 ) -> Build:
     file = folders.expand(file)
     if not ((file / ".singularity.d").is_dir() or (file.is_file() and is_image(file))):
-        what = "is not an Apptainer or Singularity image" if file.exists() else "does not exist"
-        raise InputError(f"{file} {what}", fix="give a .sif file; for a URI, use `hpcenv pull-container`")
-    image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=runtime.find_runtime(chosen, modules))
-    draft = _draft(file, build_id, modules).model_copy(update={"kind": "container", "image": image})
+        problem = "is not an Apptainer or Singularity image" if file.exists() else "does not exist"
+        raise InputError(f"{file} {problem}", fix="give a .sif file; for a URI, use `hpcenv pull-container`")
+    image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=runtime.find_runtime(runtime_name, modules))
+    draft = _new_build(file, build_id, modules, kind="container", image=image)
     build = inventory.read_inventory(draft, context)
     return build.model_copy(update={"architecture": platform.machine() if build.python else None})

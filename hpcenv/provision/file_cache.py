@@ -1,4 +1,4 @@
-"""Whole files, kept by their hash: downloads, imported packages and the wheels that hpcenv has built."""
+"""Files stored by their hash: downloads, imported packages and the wheels that hpcenv has built."""
 
 import contextlib
 import hashlib
@@ -18,34 +18,32 @@ def key_of(*inputs: object) -> str:
 
 @dataclass(frozen=True)
 class FileCache:
-    """SHA256/FILE, and for a file that was made here a link to that folder, named for its inputs."""
+    """Each file is at SHA256/NAME. One that was built here also has a link to that folder, named for its inputs."""
 
     root: Path
 
-    def path(self, wanted: File) -> Path:
-        return self.root / wanted.sha256 / wanted.file
-
-    def find(self, wanted: File) -> Path | None:
-        return path if (path := self.path(wanted)).is_file() else None
+    def path(self, file: File) -> Path:
+        return self.root / file.sha256 / file.file
 
     def put(self, source: Path, *, key: str | None = None, sha256: str | None = None) -> File:
-        """Move a file here."""
+        """Move a file into the cache, and make it read-only."""
         file = File(file=source.name, sha256=sha256 or digest(source))
         target = self.path(file)
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(f".{secrets.token_hex(4)}")
-        shutil.move(source, draft)
-        draft.chmod(draft.stat().st_mode & ~0o222)
-        draft.replace(target)
+        temporary = target.with_name(f".{secrets.token_hex(4)}")
+        shutil.move(source, temporary)
+        temporary.chmod(temporary.stat().st_mode & ~0o222)
+        temporary.replace(target)
         if key:
-            draft.symlink_to(file.sha256)
-            draft.replace(self.root / key)
+            temporary.symlink_to(file.sha256)
+            temporary.replace(self.root / key)
         return file
 
     def recall(self, key: str) -> File | None:
-        """What was made from these inputs before, if it is still whole."""
+        """The file that was stored with this key, if it is still intact."""
         with contextlib.suppress(OSError):
             for path in (self.root / key).glob("[!.]*"):
-                if digest(path) == (sha256 := path.resolve().parent.name):
+                sha256 = path.resolve().parent.name
+                if digest(path) == sha256:
                     return File(file=path.name, sha256=sha256)
         return None

@@ -5,15 +5,13 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from hpcenv import process
 from hpcenv.errors import InputError
 from hpcenv.files import digest
 from hpcenv.provision.context import InstallContext
-from hpcenv.provision.network import Connection
 from hpcenv.redact import without_credentials
 
 _GENERATED = re.compile(r"\.git|__pycache__|.*\.egg-info|\.tox|\.\w+_cache")
@@ -21,44 +19,36 @@ _GENERATED = re.compile(r"\.git|__pycache__|.*\.egg-info|\.tox|\.\w+_cache")
 _MAX_HASHED_BYTES = 16 << 20
 
 
-def network_variables(connection: Connection, context: InstallContext) -> dict[str, str | None]:
-    """The variables that give git the certificate authorities, and stop it from asking for a password."""
-    variables: dict[str, str | None] = {"GIT_TERMINAL_PROMPT": "0"}
+def network_variables(ca_path: str | None, context: InstallContext) -> dict[str, str | None]:
+    """The variables that give git and uv pip's settings, and stop git from asking for a password."""
+    variables = context.network.pip.variables() | {"GIT_TERMINAL_PROMPT": "0"}
     # git ignores SSL_CERT_FILE. If it has a setting of its own for certificates, that is kept.
-    if connection.ca_path and shutil.which("git") and "GIT_SSL_CAINFO" not in os.environ:
+    if ca_path and shutil.which("git") and "GIT_SSL_CAINFO" not in os.environ:
         own_setting = context.run(["git", "config", "--get-regexp", r"^http\..*sslca"], cwd=Path("/")).stdout
-        variables["GIT_SSL_CAINFO"] = None if own_setting else connection.ca_path
+        variables["GIT_SSL_CAINFO"] = None if own_setting else ca_path
     return variables
 
 
-@dataclass(frozen=True)
-class _Repository:
-    """A new repository in `folder`, whose origin is `url`."""
+def _init(url: str, folder: Path, context: InstallContext) -> Callable[..., subprocess.CompletedProcess[str]]:
+    """Make a repository whose origin is `url`, and return a function that runs git in it."""
 
-    url: str
-    folder: Path
-    context: InstallContext
-
-    def __post_init__(self) -> None:
-        self.git("init", "--quiet")
-        # Not an argument: the URL may hold a password, and other users can read command lines.
-        quoted = os.path.expandvars(self.url).replace("\\", "\\\\").replace('"', '\\"')
-        with (self.folder / ".git/config").open("a") as stream:
-            stream.write(f'[remote "origin"]\nurl = "{quoted}"\nfetch = +refs/heads/*:refs/remotes/origin/*\n')
-
-    def git(self, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
-        with self.context.scratch() as scratch:
-            connection = self.context.network.general(scratch)
-            variables = connection.variables() | self.context.network.pip.variables()
-            variables |= network_variables(connection, self.context)
+    def git(*arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
+        with context.scratch() as scratch:
+            connection = context.network.general(scratch)
+            variables = connection.variables() | network_variables(connection.ca_path, context)
             variables["GIT_SSH_COMMAND"] = os.environ.get("GIT_SSH_COMMAND") or "ssh -o BatchMode=yes"
-            result = self.context.run(["git", *arguments], cwd=self.folder, variables=variables)
+            result = context.run(["git", *arguments], cwd=folder, variables=variables)
         if result.returncode != 0 and check:
-            raise InputError(
-                without_credentials(f"cannot get {self.url}:\n{process.tail(result.stderr, lines=5)}"),
-                fix="check the repository's URL and the commit, and that `git clone` works for it here",
-            )
+            message = without_credentials(f"cannot get {url}:\n{process.tail(result.stderr, lines=5)}")
+            raise InputError(message, fix="check the URL and the commit, and that `git clone` works for that URL here")
         return result
+
+    git("init", "--quiet")
+    # Not an argument: the URL may hold a password, and other users can read command lines.
+    quoted = os.path.expandvars(url).replace("\\", "\\\\").replace('"', '\\"')
+    with (folder / ".git/config").open("a") as stream:
+        stream.write(f'[remote "origin"]\nurl = "{quoted}"\nfetch = +refs/heads/*:refs/remotes/origin/*\n')
+    return git
 
 
 def resolve(url: str, revision: str | None, context: InstallContext) -> str:
@@ -67,7 +57,7 @@ def resolve(url: str, revision: str | None, context: InstallContext) -> str:
     if re.fullmatch(r"[0-9a-f]{40}", name):
         return name
     with context.scratch() as folder:
-        git = _Repository(url, folder, context).git
+        git = _init(url, folder, context)
         lines = git("ls-remote", "origin", name, f"{name}^{{}}").stdout.splitlines()
         commits = {ref: commit for commit, ref in map(str.split, lines)}
         for ref in (f"refs/tags/{name}^{{}}", f"refs/tags/{name}", f"refs/heads/{name}", name):
@@ -83,7 +73,7 @@ def resolve(url: str, revision: str | None, context: InstallContext) -> str:
 def clone(url: str, commit: str, folder: Path, context: InstallContext, *, history: bool) -> None:
     """Check out a commit in a new folder. With `history`, build tools can take the version from the nearest tag."""
     folder.mkdir()
-    git = _Repository(url, folder, context).git
+    git = _init(url, folder, context)
     # Some servers send only branches, not single commits.
     if git("fetch", "--quiet", "--tags" if history else "--depth=1", "origin", commit, check=False).returncode != 0:
         git("fetch", "--quiet", "--tags", "origin")
@@ -95,10 +85,8 @@ def clone(url: str, commit: str, folder: Path, context: InstallContext, *, histo
 def _source_files(folder: Path) -> Iterator[Path]:
     """The files that git would track in a folder. Outside git, all but the output of earlier builds."""
     command = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    output = (
-        subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout if shutil.which("git") else b""
-    )
-    tracked = sorted({*os.fsdecode(output).split("\0")} - {""})
+    names = subprocess.run(command, cwd=folder, capture_output=True, check=False).stdout if shutil.which("git") else b""
+    tracked = sorted({*os.fsdecode(names).split("\0")} - {""})
     for name in tracked or _walk(folder):
         path = folder / name
         if any(map(_GENERATED.fullmatch, Path(name).parts)) or (not tracked and name.startswith(("build/", "dist/"))):

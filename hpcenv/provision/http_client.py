@@ -15,26 +15,20 @@ class DownloadError(Exception):
     """Why a download failed. The caller adds what the file is for, and a fix."""
 
 
-class _Adapter(HTTPAdapter):
-    """Applies the settings to each request and redirect. As a session's, they would lose to environment variables."""
-
-    def __init__(self, connection: Connection, retries: int) -> None:
-        statuses = (429, 500, 502, 503, 504)
-        super().__init__(max_retries=Retry(retries, backoff_factor=0.5, status_forcelist=statuses))
-        self.connection = connection
-
-    def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
-        options["verify"] = self.connection.verify and (self.connection.ca_path or system_ca())
-        options["cert"] = self.connection.client_certificate
-        if not requests.utils.should_bypass_proxies(request.url or "", no_proxy=None):
-            options["proxies"] = options["proxies"] | self.connection.proxies
-        return super().send(request, *arguments, **options)
-
-
 def new_session(connection: Connection, *, retries: int = 4) -> requests.Session:
+    class Adapter(HTTPAdapter):
+        # Set for each request and redirect. As settings of the session, they would lose to environment variables.
+        def send(self, request: requests.PreparedRequest, *arguments: Any, **options: Any) -> requests.Response:
+            options["verify"] = connection.verify and (connection.ca_path or system_ca())
+            options["cert"] = connection.client_certificate
+            if not requests.utils.should_bypass_proxies(request.url or "", no_proxy=None):
+                options["proxies"] = options["proxies"] | connection.proxies
+            return super().send(request, *arguments, **options)
+
+    retry = Retry(retries, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504))
     session = requests.Session()
     for scheme in ("http://", "https://"):
-        session.mount(scheme, _Adapter(connection, retries))
+        session.mount(scheme, Adapter(max_retries=retry))
     return session
 
 

@@ -21,16 +21,14 @@ def fetch(model: str, file: str, context: InstallContext) -> Path:
     try:
         # In a worker, because the library's native downloader takes proxies and certificates only from variables.
         with context.scratch() as scratch, context.progress.task(f"downloading {file} of {model}"):
-            context.ask_worker(__name__, request, variables=context.network.general(scratch).variables())
+            context.ask_worker(__name__, request, context.network.general(scratch).variables())
     except WorkerError as error:
         if error.kind in ("RepositoryNotFoundError", "GatedRepoError", "RemoteEntryNotFoundError", "HFValidationError"):
             message = f"the hub has no {file} for {model}, and there is no such path here"
             raise InputError(message, fix="check the name; for a private or gated model, set HF_TOKEN") from None
-        reason = error.message.strip().partition("\n")[0]
+        message = f"cannot download {file} of {model}: {error.message.strip().partition(chr(10))[0]}"
         fix = "check the name and the network; or download the model on another machine, and give its folder to --model"
-        raise space.shortage_in(reason) or HpcenvError(
-            f"cannot download {file} of {model}: {reason}", fix=fix
-        ) from None
+        raise space.shortage_in(message) or HpcenvError(message, fix=fix) from None
     return path
 
 

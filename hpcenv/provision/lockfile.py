@@ -12,21 +12,6 @@ from hpcenv.spec.projects.conda_lock import Origin
 from hpcenv.spec.recipe import Recipe
 
 
-def _origin(name: str, recipe: Recipe) -> Origin:
-    assert recipe.pins is not None
-    conda, pip = recipe.pins.of("conda"), recipe.pins.of("pip")
-    return Origin(
-        name=name,
-        request=recipe.pins.request,
-        cuda=None if recipe.cuda == "image" else recipe.cuda,
-        modules=recipe.modules,
-        variables=recipe.variables,
-        channels={(one.url or "").rsplit("/", 2)[0]: one.channel for one in conda if one.channel},
-        built={one.name: one.built_from for one in pip if one.built_from},
-        editable=tuple(one.name for one in pip if one.editable),
-    )
-
-
 def _fields(package: Artifact) -> dict[str, object]:
     url = without_credentials(package.url or "")
     return {
@@ -49,19 +34,28 @@ def lock_text(name: str, recipe: Recipe) -> str:
     with warnings.catch_warnings(action="ignore"):
         from conda_lock.lockfile.v1.models import LockedDependency, Lockfile, LockMeta
 
-    solution, origin = recipe.pins, _origin(name, recipe)
+    solution = recipe.pins
     assert solution is not None
-    stated = without_credentials(json.dumps(origin.model_dump(mode="json", exclude_defaults=True)))
+    conda, pip = solution.of("conda"), solution.of("pip")
+    origin = Origin(
+        name=name,
+        request=solution.request,
+        cuda=None if recipe.cuda == "image" else recipe.cuda,
+        modules=recipe.modules,
+        variables=recipe.variables,
+        channels={(package.url or "").rsplit("/", 2)[0]: package.channel for package in conda if package.channel},
+        built={package.name: package.built_from for package in pip if package.built_from},
+        editable=tuple(package.name for package in pip if package.editable),
+    )
+    origin_json = without_credentials(json.dumps(origin.model_dump(mode="json", exclude_defaults=True)))
     channels = dict.fromkeys(map(without_credentials, solution.request.channels))
-    metadata = LockMeta.model_validate(
-        {
-            "content_hash": {solution.platform: hashlib.sha256(stated.encode()).hexdigest()},
-            "channels": [{"url": url, "used_env_vars": []} for url in channels],
-            "platforms": [solution.platform],
-            # micromamba refuses a lock that names none.
-            "sources": [recipe.name],
-            "custom_metadata": {"hpcenv": stated},
-        }
+    metadata = LockMeta(
+        content_hash={solution.platform: hashlib.sha256(origin_json.encode()).hexdigest()},
+        channels=[{"url": url, "used_env_vars": []} for url in channels],
+        platforms=[solution.platform],
+        # micromamba refuses a lock that names none.
+        sources=[recipe.name],
+        custom_metadata={"hpcenv": origin_json},
     )
     packages = [LockedDependency(platform=solution.platform, **_fields(package)) for package in solution.packages]
     document = Lockfile(package=packages, metadata=metadata).dict_for_output()

@@ -39,15 +39,16 @@ class Resolved:
 
 
 def find_system(site: SiteModules) -> ModuleSetup | None:
-    """How to call the module system, with nothing yet to load."""
-    command, init = _from_init(site.init) if site.init else _from_shell(), site.init
-    if site.init and not command:
-        raise InputError(
-            f"{site.init} does not set up Lmod or Environment Modules",
-            fix="set modules.init in the site profile to the module system's init/sh",
-        )
-    if command and not init and (home := os.environ.get("MODULESHOME")):
-        init = next((path for path in [Path(home, "init/sh")] if path.is_file()), None)
+    """Find how to call the module system. The result has no modules to load yet."""
+    init = site.init
+    in_shell = os.environ.get("LMOD_CMD") or os.environ.get("MODULES_CMD") or shutil.which("modulecmd")
+    command = _from_init(init) if init else in_shell
+    if init and not command:
+        fix = "set modules.init in the site profile to the module system's init/sh"
+        raise InputError(f"{init} does not set up Lmod or Environment Modules", fix=fix)
+    home = os.environ.get("MODULESHOME")
+    if command and not init and home and Path(home, "init/sh").is_file():
+        init = Path(home, "init/sh")
     for path in map(Path, _USUAL_INITS):
         if not command and path.is_file():
             command, init = _from_init(path), path
@@ -59,37 +60,34 @@ def find_system(site: SiteModules) -> ModuleSetup | None:
     return ModuleSetup(command=Path(command), init=init, paths=tuple(map(str, site.paths)), purge=site.purge)
 
 
-def _from_shell() -> str | None:
-    return os.environ.get("LMOD_CMD") or os.environ.get("MODULES_CMD") or shutil.which("modulecmd")
-
-
 def _from_init(init: Path) -> str | None:
     script = 'unset LMOD_CMD MODULES_CMD; . "$0" >&2; echo "${LMOD_CMD:-${MODULES_CMD:-$(command -v modulecmd)}}"'
     return process.run(["bash", "-c", script, init], timeout=_TIMEOUT, check=False).stdout.strip() or None
 
 
 def resolve(names: Sequence[str], site: SiteModules) -> Resolved:
-    """Load the modules in a shell of their own, as a job will, and see what they turn out to be."""
-    if flag := next((name for name in names if name.startswith("-") or not name.strip()), None):
-        raise InputError(f"{flag!r} is not the name of a module", fix="write it as in `module avail`")
+    """Find the modules' full names, by loading them in a new shell as a job will."""
+    for name in names:
+        if name.startswith("-") or not name.strip():
+            raise InputError(f"{name!r} is not the name of a module", fix="write it as in `module avail`")
     system = find_system(site)
     if system is None:
-        raise InputError(
-            f"the module {names[0]} is needed, and neither Lmod nor Environment Modules is set up here",
-            fix="run this where `module` works, or set modules.init in the site profile",
-        )
-    done = _shell(system, _LOAD_EACH, *names)
-    lines = [line.removeprefix("hpcenv:") for line in done.stdout.splitlines() if line.startswith("hpcenv:")]
-    paths, *stages = ([entry for entry in line.split(":") if entry] for line in lines)
-    full: list[str] = []
+        message = f"the module {names[0]} is needed, and neither Lmod nor Environment Modules is set up here"
+        raise InputError(message, fix="run this where `module` works, or set modules.init in the site profile")
+    result = _shell(system, _LOAD_EACH, *names)
+    lines = re.findall(r"^hpcenv:(.*)", result.stdout, re.MULTILINE)
+    # MODULEPATH, and then the loaded modules at the start and after each load.
+    paths, *stages = (re.findall(r"[^:]+", line) for line in lines)
+    full_names: list[str] = []
     for index, name in enumerate(names):
-        found = _full_name(name, stages[index], stages[index + 1]) if index + 1 < len(stages) else None
-        if found is None:
-            raise _not_loadable(name, system, full, done.stderr)
-        if ousted := next((earlier for earlier in full if earlier not in stages[index + 1]), None):
-            raise InputError(f"loading the module {found} unloads {ousted}", fix="ask for only one of them")
-        full.append(found)
-    setup = system.model_copy(update={"paths": tuple(paths), "load": tuple(dict.fromkeys(full))})
+        full_name = _full_name(name, stages[index], stages[index + 1]) if index + 1 < len(stages) else None
+        if full_name is None:
+            raise _load_error(name, system, full_names, result.stderr)
+        for earlier in full_names:
+            if earlier not in stages[index + 1]:
+                raise InputError(f"loading the module {full_name} unloads {earlier}", fix="ask for only one of them")
+        full_names.append(full_name)
+    setup = system.model_copy(update={"paths": tuple(paths), "load": tuple(dict.fromkeys(full_names))})
     return Resolved(setup, tuple(stages[-1]))
 
 
@@ -99,52 +97,45 @@ def _shell(system: ModuleSetup, script: str, *arguments: str) -> subprocess.Comp
 
 
 def _full_name(name: str, before: list[str], after: list[str]) -> str | None:
-    """A name can be whole, the start of one, or an alias. Old module systems exit 0 with nothing loaded."""
+    """The module that a full name, prefix or alias loaded. Old module systems can exit 0 with nothing loaded."""
     if name in after:
         return name
-    begun = [entry for entry in after if re.match(rf"{re.escape(name.rstrip('/'))}[/.-]", entry, re.IGNORECASE)]
+    matching = [entry for entry in after if re.match(rf"{re.escape(name.rstrip('/'))}[/.-]", entry, re.IGNORECASE)]
     new = [entry for entry in after if entry not in before]
-    best = [entry for entry in begun if entry in new] or new or begun
+    best = [entry for entry in matching if entry in new] or new or matching
     return best[-1] if best else None
 
 
-def _listed(system: ModuleSetup, loaded: Sequence[str], verb: str) -> list[str]:
+def available(system: ModuleSetup, loaded: Sequence[str] = (), verb: str = "avail") -> list[str]:
+    """The names that `module avail` or `module spider` lists, once some modules are loaded."""
     setup = system.model_copy(update={"load": tuple(loaded)})
-    done = _shell(setup, f"hpcenv_modules 2>/dev/null; hpcenv_module -t {verb}")
-    names = (re.sub(r"\(.*\)| <.*>", "", line).strip() for line in (done.stdout + done.stderr).splitlines())
+    result = _shell(setup, f"hpcenv_modules 2>/dev/null; hpcenv_module -t {verb}")
+    names = (re.sub(r"\(.*\)| <.*>", "", line).strip() for line in (result.stdout + result.stderr).splitlines())
     return [name for name in names if re.fullmatch(r"\S*[^\s:/]", name)]
 
 
-def available(system: ModuleSetup) -> list[str]:
-    return _listed(system, (), "avail")
-
-
-def _not_loadable(name: str, system: ModuleSetup, loaded: Sequence[str], said: str) -> InputError:
-    def among(known: Sequence[str]) -> bool:
+def _load_error(name: str, system: ModuleSetup, loaded: Sequence[str], stderr: str) -> InputError:
+    def is_in(known: Sequence[str]) -> bool:
         return any(entry == name or entry.startswith((f"{name}/", f"{name}.")) for entry in known)
 
-    offered = _listed(system, loaded, "avail")
-    if among(offered):
-        return InputError(
-            f"the module {name} does not load:\n{process.tail(said)}",
-            fix="give the modules that it needs before it, and none that it conflicts with",
-        )
-    hidden = _listed(system, loaded, "spider") if "lmod" in system.command.name else []
-    if among(hidden):
-        return InputError(
-            f"the module {name} is not available until others are loaded",
-            fix=f"`module spider {name}` names them; give each with --module, before this one",
-        )
-    known = list(dict.fromkeys([*offered, *hidden]))
+    visible = available(system, loaded)
+    if is_in(visible):
+        fix = "give the modules that it needs before it, and remove any that it conflicts with"
+        return InputError(f"the module {name} does not load:\n{process.tail(stderr)}", fix=fix)
+    hidden = available(system, loaded, "spider") if "lmod" in system.command.name else []
+    if is_in(hidden):
+        fix = f"`module spider {name}` names them; give each with --module, before this one"
+        return InputError(f"the module {name} is not available until others are loaded", fix=fix)
+    known = list(dict.fromkeys([*visible, *hidden]))
     family = near_matches(name.partition("/")[0], {entry.partition("/")[0] for entry in known}, limit=1)
     versions = [entry for entry in known if entry.partition("/")[0] in family]
-    near = list(dict.fromkeys([*near_matches(name, versions or known, limit=5), *versions]))[:5]
-    fix = f"use one of these: {', '.join(near)}" if near else "`module avail` lists the modules that there are"
+    similar = list(dict.fromkeys([*near_matches(name, versions or known, limit=5), *versions]))[:5]
+    fix = f"use one of these: {', '.join(similar)}" if similar else "`module avail` lists all modules"
     return InputError(f"there is no module {name}", fix=fix)
 
 
 def variables(setup: ModuleSetup) -> dict[str, str]:
-    """What loading the modules sets or changes, for the compilers and the Python that they provide."""
-    listing = _shell(setup, "hpcenv_modules >&2 && env -0").stdout
-    found = dict(entry.partition("=")[::2] for entry in listing.split("\0") if entry)
-    return {name: value for name, value in found.items() if os.environ.get(name) != value and name != "PWD"}
+    """The variables that loading the modules sets or changes, for the compilers and the Python that they provide."""
+    output = _shell(setup, "hpcenv_modules >&2 && env -0").stdout
+    loaded = dict(re.findall(r"([^=\0]+)=([^\0]*)", output))
+    return {name: value for name, value in loaded.items() if os.environ.get(name) != value and name != "PWD"}

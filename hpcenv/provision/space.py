@@ -17,7 +17,7 @@ class Need:
     size: int
     purpose: str
     setting: str
-    """What moves this folder elsewhere."""
+    """The variable or profile key that chooses this folder."""
     inodes: int = 0
 
 
@@ -28,26 +28,22 @@ def require(needs: Iterable[Need]) -> None:
         by_device.setdefault(need.folder.stat().st_dev, []).append(need)
     for group in by_device.values():
         needed, free = sum(need.size for need in group), shutil.disk_usage(group[0].folder).free
-        inodes, counts = sum(need.inodes for need in group), os.statvfs(group[0].folder)
+        inodes, stats = sum(need.inodes for need in group), os.statvfs(group[0].folder)
         uses = " and ".join(f"{need.purpose} in {need.folder.parent}" for need in group)
-        move = f"point {' or '.join(need.setting for need in group)} at a larger file system"
+        move = f"set {' or '.join(need.setting for need in group)} to a folder on a larger file system"
         if needed > free:
-            raise HpcenvError(
-                f"about {size_text(needed)} is needed for {uses}, and {size_text(free)} is free",
-                fix=f"free some space, as with `hpcenv clean`, or {move}",
-            )
+            message = f"about {size_text(needed)} is needed for {uses}, and {size_text(free)} is free"
+            raise HpcenvError(message, fix=f"free some space, for example with `hpcenv clean`, or {move}")
         # A file system that makes inodes as it needs them reports none at all.
-        if counts.f_files and inodes > counts.f_favail:
-            raise HpcenvError(
-                f"about {inodes:,} inodes are needed for {uses}, and {counts.f_favail:,} are free",
-                fix=f"add --pack, which keeps an environment in one file; run `hpcenv clean`; or {move}",
-            )
+        if stats.f_files and inodes > stats.f_favail:
+            message = f"about {inodes:,} inodes are needed for {uses}, and {stats.f_favail:,} are free"
+            raise HpcenvError(message, fix=f"add --pack to use only a few files; run `hpcenv clean`; or {move}")
 
 
 def shortage_in(output: str) -> HpcenvError | None:
     """The error to raise if another program's output shows a full disk."""
-    if found := re.search(r".*(no space left on device|quota exceeded).*", output, re.IGNORECASE):
-        return HpcenvError(f"a disk or quota is full: {found[0].strip()[-300:]}", fix=DISK_FULL_FIX)
+    if match := re.search(r".*(no space left on device|quota exceeded).*", output, re.IGNORECASE):
+        return HpcenvError(f"a disk or quota is full: {match[0].strip()[-300:]}", fix=DISK_FULL_FIX)
     return None
 
 
@@ -62,4 +58,6 @@ def folder_size(folder: Path) -> int:
 
 
 def size_text(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

@@ -1,6 +1,7 @@
 """An export: a tar file of a description, the files to install, and SHA256SUMS, which covers them all."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import secrets
@@ -18,10 +19,10 @@ _MAX_TEXT = 64 << 20
 
 
 def write(target: Path, texts: Mapping[str, str], files: Mapping[str, Path], progress: Progress) -> None:
-    """The file appears whole or not at all."""
-    draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+    """Write an export. It gets its name only when it is complete."""
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:
-        with progress.task(f"writing {target}") as task, tarfile.open(draft, "w") as tar:
+        with progress.task(f"writing {target}") as task, tarfile.open(temporary, "w") as tar:
             sums = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items()}
             sums |= {name: digest(path) for name, path in files.items()}
             listing = "".join(f"{sha256}  {name}\n" for name, sha256 in sums.items())
@@ -31,9 +32,9 @@ def write(target: Path, texts: Mapping[str, str], files: Mapping[str, Path], pro
                 task.update(done=done, total=len(files))
                 with path.open("rb") as stream:
                     tar.addfile(_member(name, path.stat().st_size), stream)
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _member(name: str, size: int) -> tarfile.TarInfo:
@@ -43,23 +44,21 @@ def _member(name: str, size: int) -> tarfile.TarInfo:
 
 
 class Reader:
-    """Members are copied to paths that the caller chooses, so no name in the archive can aim a write."""
+    """Reads an export. The caller chooses where each member is copied, so a name in the archive is never a path."""
 
     def __init__(self, path: Path, tar: tarfile.TarFile) -> None:
-        self._path = path
+        self.damaged = functools.partial(_damaged, path)
         self._tar = tar
         lines = self._open(SUMS).read(_MAX_TEXT).decode(errors="replace").splitlines()
         self.sums = {line[66:]: line[:64] for line in lines}
-
-    def damaged(self, what: str) -> InputError:
-        return _damaged(self._path, what)
 
     def _open(self, name: str) -> IO[bytes]:
         try:
             member = self._tar.getmember(name)
         except KeyError:
             raise self.damaged(f"it lacks {name}") from None
-        if not member.isfile() or (stream := self._tar.extractfile(member)) is None:
+        stream = self._tar.extractfile(member) if member.isfile() else None
+        if stream is None:
             raise self.damaged(f"{name} is not a plain file")
         return stream
 
@@ -72,12 +71,12 @@ class Reader:
         return data.decode(errors="replace")
 
     def copy(self, name: str, target: Path) -> str:
-        """Returns its SHA-256 sum."""
+        """Copy a member to `target`, check it, and return its SHA-256 sum."""
         source, hashed = self._open(name), hashlib.sha256()
         with target.open("wb") as stream:
-            while piece := source.read(1 << 20):
-                hashed.update(piece)
-                stream.write(piece)
+            while chunk := source.read(1 << 20):
+                hashed.update(chunk)
+                stream.write(chunk)
         self._check(name, hashed.hexdigest())
         return hashed.hexdigest()
 
@@ -86,11 +85,9 @@ class Reader:
             raise self.damaged(f"{name} does not match its checksum")
 
 
-def _damaged(path: Path, what: str) -> InputError:
-    return InputError(
-        f"{path} is damaged, or is not from `hpcenv export`: {what}",
-        fix="copy it again, and compare `sha256sum` of both",
-    )
+def _damaged(path: Path, problem: str) -> InputError:
+    fix = "copy it again, and check that `sha256sum` is the same for both copies"
+    return InputError(f"{path} is damaged, or is not from `hpcenv export`: {problem}", fix=fix)
 
 
 @contextlib.contextmanager

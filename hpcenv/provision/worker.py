@@ -1,7 +1,4 @@
-"""The inside of a worker process.
-
-Libraries that start threads, exit, or ignore Ctrl-C run in one, so that hpcenv can cap and stop them.
-"""
+"""A worker process. Libraries that start threads, exit or ignore Ctrl-C run in one, to be limited and stopped."""
 
 import json
 import os
@@ -9,17 +6,18 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-
-def send(kind: str, message: dict[str, Any]) -> None:
-    sys.stdout.write(f"\n{kind} {json.dumps(message)}\n")
-    sys.stdout.flush()
+Message = dict[str, Any]
 
 
-def serve(work: Callable[[dict[str, Any]], Any]) -> NoReturn:
+def send(kind: str, message: Message) -> None:
+    print(f"\n{kind} {json.dumps(message)}\n", end="", flush=True)
+
+
+def serve(work: Callable[[Message], Any]) -> NoReturn:
     """Answer the one request on standard input."""
     try:
         send("answer", {"result": work(json.load(sys.stdin))})
     except Exception as error:
         send("answer", {"kind": type(error).__name__, "error": str(error)})
-    # Native threads that call back into Python can crash an orderly shutdown.
+    # Native threads that call back into Python can crash a normal shutdown.
     os._exit(0)

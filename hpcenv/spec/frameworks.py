@@ -23,6 +23,8 @@ class FrameworkInfo:
     """If so, `verify` cannot test its all-reduce, since a probe is one process."""
     has_trainers: bool = False
     """Whether `bench run --trainers` works with it."""
+    finds_nvcc_wheel_from: str | None = None
+    """Versions before this one must be told where NVIDIA's wheel of ptxas and libdevice is."""
 
 
 # An environment with several is named for the first. JAX is last, since some releases of TensorFlow depend on it.
@@ -33,6 +35,7 @@ _TABLE = (
         pypi=("tensorflow", "tensorflow-cpu", "tensorflow-gpu"),
         conda_variants=("tensorflow",),
         gpu_prefixes=("tensorflow-gpu",),
+        finds_nvcc_wheel_from="2.18",
     ),
     FrameworkInfo(
         "pytorch",

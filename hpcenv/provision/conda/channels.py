@@ -18,24 +18,24 @@ def _url(channel: str, alias: str | None = None) -> str:
         config = rattler.ChannelConfig(f"{alias.rstrip('/')}/") if alias else rattler.ChannelConfig()
         return rattler.Channel(channel, config).base_url.rstrip("/")
     except (InvalidChannelError, InvalidUrlError) as error:
-        said = without_credentials(f"{channel!r} is not a conda channel: {error}")
-        raise InputError(said, fix="give its name or its URL") from None
+        message = without_credentials(f"{channel!r} is not a conda channel: {error}")
+        raise InputError(message, fix="give its name or its URL") from None
 
 
 def url_of(channel: str, context: InstallContext) -> str:
-    """The profile's word comes first, and then conda's own settings. A public channel's URL counts as its name."""
-    name = channel.removeprefix(_url("x").removesuffix("x")).rstrip("/")
+    """A channel's URL, from the site profile or else conda's settings. A public channel's URL counts as its name."""
+    public_server = _url("x").removesuffix("x")
+    name = channel.removeprefix(public_server).rstrip("/")
     mirrors, network = context.mirrors, context.network
     if name.endswith("/pkgs/main"):
         # A lock gives Anaconda's own channel by its URL.
-        own = mirrors.channels.get("defaults") or next(
-            (url for url in network.channels.get("defaults", ()) if url.endswith("/main")), ""
-        )
-        name = own if "://" in own else name
-    if "://" in (mapped := mirrors.channels.get(name, "")):
-        return _url(mapped)
-    if not mirrors.conda and len(urls := network.channels.get(name, ())) == 1:
-        name = urls[0]
+        in_condarc = [url for url in network.channels.get("defaults", ()) if url.endswith("/main")]
+        defaults = mirrors.channels.get("defaults") or (in_condarc[0] if in_condarc else "")
+        name = defaults if "://" in defaults else name
+    if "://" in mirrors.channels.get(name, ""):
+        return _url(mirrors.channels[name])
+    if not mirrors.conda and len(network.channels.get(name, ())) == 1:
+        name = network.channels[name][0]
     return _url(name, mirrors.conda or network.channel_alias)
 
 

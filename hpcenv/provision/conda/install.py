@@ -1,7 +1,7 @@
 """Install conda packages, with no conda executable."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,100 +10,84 @@ from hpcenv.errors import HpcenvError
 from hpcenv.files import digest
 from hpcenv.provision import downloads, space
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.context import InstallContext, WorkerError
+from hpcenv.provision.context import InstallContext, Watcher, WorkerError
 from hpcenv.provision.prefix import package_cache
+from hpcenv.provision.worker import Message
 from hpcenv.redact import without_credentials
 from hpcenv.spec.packages import Artifact, SolveTarget
 
 NETWORK_FIX = "check the channel's name and the network; behind a firewall, set mirrors.conda in the site profile"
 
 
-def ask_rattler(
-    verb: str,
-    request: dict[str, Any],
-    context: InstallContext,
-    watch: Callable[[dict[str, Any]], None] = lambda _: None,
-) -> Any:
+def ask_rattler(verb: str, request: Message, context: InstallContext, watch: Watcher | None = None) -> Any:
     connection = context.network.conda
     request = request | {"verb": verb, "threads": context.threads, "verify": connection.verify}
-    return context.ask_worker("hpcenv.provision.conda.worker", request, variables=connection.variables(), watch=watch)
+    return context.ask_worker("hpcenv.provision.conda.worker", request, connection.variables(), watch)
 
 
 def install_conda(
     packages: Sequence[Artifact], prefix: Path, aim: SolveTarget, context: InstallContext
 ) -> list[Artifact]:
-    """Download what the cache lacks, check its hash, and link everything into `prefix`.
-
-    Returns the packages with all that a lock or a list of URLs left out.
-    """
+    """Download, check and link packages into `prefix`. Returns them with the fields that a lock left out."""
     package_cache.require_room(packages, prefix, context)
     packages = _with_hashes(packages, context)
-    sources = [(one, context.find_cached(one.installed_file)) for one in packages]
-    request = {
-        "packages": [one.model_dump() | ({"url": path.as_uri()} if path else {}) for one, path in sources],
-        "prefix": prefix,
-        "platform": aim.platform,
-        "run_scripts": aim.platform == this_platform(),
-        "cache": context.cache / "conda",
-    }
-    for package, path in sources:
+    records = []
+    for package in packages:
+        path = context.find_cached(package.installed_file)
         # rattler checks only what it downloads.
-        if path and not package_cache.holds(package, context) and digest(path) != package.sha256:
+        if path and not package_cache.conda_folder(package, context).is_dir() and digest(path) != package.sha256:
             path.unlink()
             raise package_cache.CorruptCacheError([package.name])
-    with context.progress.task(f"installing {len(packages)} conda packages") as task:
-
-        def watch(state: dict[str, Any]) -> None:
-            received = state.get("received")
-            detail = f"{space.size_text(received)} downloaded" if received else ""
-            task.update(done=state.get("linked", 0), total=len(packages), detail=detail)
-
+        records.append(package.model_dump() | {"url": path.as_uri() if path else package.url})
+    request: Message = {"packages": records, "prefix": prefix, "cache": context.cache / "conda"}
+    request |= {"platform": aim.platform, "run_scripts": aim.platform == this_platform()}
+    total = len(packages)
+    with context.progress.task(f"installing {total} conda packages") as task:
         try:
-            failed_scripts = _persisting(request, context, watch)
+            failed_scripts = _install_with_retries(request, context, lambda state: task.update(total=total, **state))
         except WorkerError as error:
-            if purged := package_cache.evict_incomplete(packages, context):
-                raise package_cache.CorruptCacheError(purged) from None
+            if incomplete := package_cache.evict_incomplete(packages, context):
+                raise package_cache.CorruptCacheError(incomplete) from None
             fix = f"{NETWORK_FIX}; if a pinned file is gone from the channel, add --solve"
             if "mismatch" in error.message.lower():
-                fix = "the file is not the one that was locked: try again, and tell the mirror's owner if it recurs"
-            raise space.shortage_in(error.message) or HpcenvError(
-                f"cannot install the conda packages: {process.tail(error.message)}", fix=fix
-            ) from None
-    # rattler notes where each package came from, password and all.
-    if any(without_credentials(one.url or "") != (one.url or "") for one in packages):
+                fix = "the file is not the one in the lock: try again; if it fails again, tell the mirror's owner"
+            message = f"cannot install the conda packages: {process.tail(error.message)}"
+            raise space.shortage_in(error.message) or HpcenvError(message, fix=fix) from None
+    # rattler records each package's URL, with its password.
+    if any(without_credentials(package.url or "") != (package.url or "") for package in packages):
         for record in prefix.glob("conda-meta/*.json"):
             record.write_text(without_credentials(record.read_text(encoding="utf-8")), encoding="utf-8")
     for name in failed_scripts:
         context.progress.warn(f"the post-link script of {name} failed, so that package may be incomplete")
-    return [_completed(package, context) for package in packages]
+    return [_with_metadata(package, context) for package in packages]
 
 
-def _persisting(request: dict[str, Any], context: InstallContext, watch: Callable[[dict[str, Any]], None]) -> list[str]:
-    """rattler asks again when a server refuses, but not when a download breaks off."""
+def _install_with_retries(request: Message, context: InstallContext, watch: Watcher) -> list[str]:
+    """Install, and return the packages whose scripts failed. rattler does not retry an interrupted download."""
     for _ in range(3):
         try:
             return list(ask_rattler("install", request, context, watch))
         except WorkerError as error:
             if "error decoding response body" not in error.message:
                 raise
-            context.progress.note("a download broke off, so trying again")
+            context.progress.note("a download was interrupted; trying again")
     return list(ask_rattler("install", request, context, watch))
 
 
 def _with_hashes(packages: Sequence[Artifact], context: InstallContext) -> list[Artifact]:
-    """A lock must have MD5 sums, and the cache is trusted only by SHA-256, so a file that lacks one is fetched."""
-    lacking = [package for package in packages if not (package.md5 and package.sha256)]
-    found = {}
-    for package, file in zip(lacking, downloads.fetch_all(lacking, context) if lacking else [], strict=True):
+    """Download the packages that lack a hash, and add it. A lock needs MD5 sums, and the cache needs SHA-256."""
+    unhashed = [package for package in packages if not (package.md5 and package.sha256)]
+    hashed = {}
+    for package, file in zip(unhashed, downloads.fetch_all(unhashed, context) if unhashed else [], strict=True):
         md5 = package.md5 or digest(file, "md5")
-        found[package.name] = package.model_copy(update={"sha256": file.parent.name, "md5": md5})
-    return [found.get(package.name, package) for package in packages]
+        hashed[package.name] = package.model_copy(update={"sha256": file.parent.name, "md5": md5})
+    return [hashed.get(package.name, package) for package in packages]
 
 
-def _completed(package: Artifact, context: InstallContext) -> Artifact:
+def _with_metadata(package: Artifact, context: InstallContext) -> Artifact:
     if package.build_number is not None:
         return package
-    about = json.loads((package_cache.conda_folder(package, context) / "info/index.json").read_bytes())
-    noarch = about.get("noarch") if about.get("noarch") in ("python", "generic") else None
-    found = {"build_number": about.get("build_number", 0), "noarch": noarch}
-    return package.model_copy(update=found | {"depends": package.depends or tuple(about.get("depends", ()))})
+    index = json.loads((package_cache.conda_folder(package, context) / "info/index.json").read_bytes())
+    noarch = index.get("noarch") if index.get("noarch") in ("python", "generic") else None
+    fields = {"build_number": index.get("build_number", 0), "noarch": noarch}
+    return package.model_copy(update=fields | {"depends": package.depends or tuple(index.get("depends", ()))})

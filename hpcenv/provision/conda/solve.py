@@ -1,10 +1,11 @@
-"""Solve a request for conda packages. What cannot be had is named, with its line, or in an export gives way."""
+"""Solve a request for conda packages. In an exported environment, a version that is not available is relaxed."""
 
+import itertools
 import os
 import platform
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from packaging.utils import canonicalize_name
@@ -16,37 +17,29 @@ from hpcenv.provision.conda.install import NETWORK_FIX, ask_rattler
 from hpcenv.provision.context import InstallContext, WorkerError
 from hpcenv.redact import without_credentials
 from hpcenv.spec.conda_spec import CondaSpec, spec_name, with_channel
-from hpcenv.spec.frameworks import (
-    CONDA_VARIANTS,
-    FRAMEWORK_PACKAGES,
-    PYPI_NAMES,
-)
+from hpcenv.spec.frameworks import CONDA_VARIANTS, FRAMEWORK_PACKAGES, PYPI_NAMES
 from hpcenv.spec.packages import Artifact, Request, SolveTarget, exact_version
 from hpcenv.spec.versions import major, release
 
+# For each package, the file and line that ask for it.
+Origins = Mapping[str, str]
 _ROUNDS = 30
 _ESSENTIAL = ("python", "cudatoolkit", "cudnn", "pytorch-cuda", *CONDA_VARIANTS, *FRAMEWORK_PACKAGES)
 
 
 def solve_conda(
-    request: Request,
-    aim: SolveTarget,
-    context: InstallContext,
-    *,
-    preferred: Sequence[Artifact],
-    origins: Mapping[str, str],
+    request: Request, aim: SolveTarget, context: InstallContext, preferred: Sequence[Artifact], origins: Origins
 ) -> list[Artifact]:
-    """`preferred` packages are kept where the request allows."""
+    """Choose exact packages. The `preferred` ones are kept where the request allows."""
     try:
         with context.progress.task("solving conda packages"):
             return _Solver(request, aim, context, preferred, origins).solve()
     except WorkerError as error:
-        said = _excerpt(error.message)
+        reason = _excerpt(error.message)
         if error.kind == "InvalidMatchSpecError":
-            raise InputError(f"a conda package is miswritten: {said}", fix="write it as `numpy=1.19`") from None
-        raise space.shortage_in(said) or HpcenvError(
-            f"cannot read the conda channel: {said}", fix=NETWORK_FIX
-        ) from None
+            raise InputError(f"a conda package is miswritten: {reason}", fix="write it as `numpy=1.19`") from None
+        message = f"cannot read the conda channel: {reason}"
+        raise space.shortage_in(reason) or HpcenvError(message, fix=NETWORK_FIX) from None
 
 
 def _excerpt(message: str) -> str:
@@ -54,7 +47,7 @@ def _excerpt(message: str) -> str:
 
 
 def _looser(spec: str) -> list[str]:
-    """The same version in any build, then any patch of its release. Python and the framework go no further."""
+    """Ever wider forms of a pinned spec. Python, CUDA and the framework stay within their release."""
     pin = CondaSpec.parse(spec)
     if not pin.version:
         return []
@@ -71,70 +64,69 @@ class _Solver:
     aim: SolveTarget
     context: InstallContext
     preferred: Sequence[Artifact]
-    origins: Mapping[str, str]
-    specs: dict[str, str] = field(init=False)
-    """What each spec of the request has become."""
+    origins: Origins
 
     def __post_init__(self) -> None:
+        # Each spec of the request, and the form in which it is now tried.
         self.specs = {spec: spec for spec in self.request.conda}
         named = filter(None, (CondaSpec.parse(spec).channel for spec in self.specs))
         self._name_of = {channels.url_of(name, self.context): name for name in [*self.request.channels, *named]}
 
     def solve(self) -> list[Artifact]:
         # A package that is pinned under pip: may come from conda too, as another's dependency.
-        lines = (line for line in self.request.pip if ";" not in line)
-        wishes = [f"{spec_name(line)}=={version}" for line in lines if (version := exact_version(line))]
-        wishes = [wish for wish in wishes if re.fullmatch(r"[\w.-]+==[\d.]+", wish)]
-        if wishes and isinstance(found := self._attempt(wishes, strict=True), list):
-            return found
-        conflict = found = self._attempt([], strict=True)
-        if isinstance(conflict, str) and self._replace_missing():
-            found = self._attempt([], strict=True)
-        several = len(self._name_of) > 1
-        if isinstance(found, str) and several:
+        pip_pins = [f"{spec_name(line)}=={exact_version(line)}" for line in self.request.pip if ";" not in line]
+        pip_pins = [pin for pin in pip_pins if re.fullmatch(r"[\w.-]+==[\d.]+", pin)]
+        result = self._attempt(pip_pins)
+        if isinstance(result, str) and pip_pins:
+            result = self._attempt()
+        if isinstance(result, str) and self._relax_missing():
+            result = self._attempt()
+        several_channels = len(self._name_of) > 1
+        if isinstance(result, str) and several_channels:
             self.context.progress.note("letting later channels supply what earlier ones cannot, as conda does")
-            found = self._attempt([], strict=False)
+            result = self._attempt(strict=False)
         for _ in range(_ROUNDS):
-            if isinstance(found, str) and self.request.exported and self._loosen(found):
-                found = self._attempt([], strict=not several)
-        if isinstance(found, str):
-            raise self._conflict(found)
-        versions = {package.name: package.version for package in found}
-        for asked, spec in self.specs.items():
-            name, was = spec_name(spec), CondaSpec.parse(asked)
-            if spec != asked and was.version and (was.build or was.version != versions.get(name)):
-                same = release(was.version) == release(versions.get(name, ""))
-                say = self.context.progress.note if same else self.context.progress.warn
-                say(f"{self._where(asked)}took {name} {versions.get(name)}, since {asked} cannot be had here")
-        return found
+            if isinstance(result, str) and self.request.exported and self._relax_conflicting(result):
+                result = self._attempt(strict=not several_channels)
+        if isinstance(result, str):
+            raise self._conflict_error(result)
+        self._report_relaxed({package.name: package.version for package in result})
+        return result
+
+    def _report_relaxed(self, versions: Mapping[str, str]) -> None:
+        for original, spec in self.specs.items():
+            pin = CondaSpec.parse(original)
+            version = versions.get(pin.name, "")
+            if spec != original and pin.version and (pin.build or pin.version != version):
+                progress = self.context.progress
+                report = progress.note if release(pin.version) == release(version) else progress.warn
+                report(f"{self._where(original)}took {pin.name} {version}, since {original} is not available here")
 
     def _qualified(self, spec: str) -> str:
         channel = CondaSpec.parse(spec).channel
         return with_channel(spec, channels.url_of(channel, self.context)) if channel else spec
 
-    def _ask(self, verb: str, specs: Sequence[str], **more: Any) -> Any:
-        question: dict[str, Any] = {"channels": list(self._name_of), "specs": list(map(self._qualified, specs))}
+    def _ask(self, verb: str, specs: Sequence[str], **request: Any) -> Any:
         cache = self.context.cache / "repodata"
         if any(without_credentials(url) != url for url in self._name_of):
-            # rattler keeps each index's URL beside it, password and all.
+            # rattler stores each index's URL, with its password.
             cache = self.context.cache / f"repodata-{os.geteuid()}"
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        question |= {"platform": self.aim.platform, "cache": cache}
-        return ask_rattler(verb, question | more, self.context)
+        request |= {"channels": list(self._name_of), "specs": list(map(self._qualified, specs))}
+        return ask_rattler(verb, request | {"platform": self.aim.platform, "cache": cache}, self.context)
 
-    def _attempt(self, wishes: list[str], *, strict: bool) -> list[Artifact] | str:
-        """The packages, or the solver's account of the conflict."""
-        usable = [one for one in self.preferred if one.subdir in (self.aim.platform, "noarch") and one.depends]
-        preferred = [
-            one for one in channels.locate(usable, self.context) if (one.url or "").startswith((*self._name_of,))
-        ]
+    def _attempt(self, constraints: Sequence[str] = (), *, strict: bool = True) -> list[Artifact] | str:
+        """Solve once. Returns the packages, or the solver's description of the conflict."""
+        usable = [old for old in self.preferred if old.subdir in (self.aim.platform, "noarch") and old.depends]
+        located = channels.locate(usable, self.context)
+        preferred = [old for old in located if (old.url or "").startswith(tuple(self._name_of))]
         try:
             answer = self._ask(
                 "solve",
                 list(self.specs.values()),
                 glibc=self.aim.glibc or platform.libc_ver()[1],
                 cuda=self.aim.cuda,
-                constraints=[*self.aim.constraints, *wishes],
+                constraints=[*self.aim.constraints, *constraints],
                 preferred=[package.model_dump() for package in preferred],
                 strict=strict,
             )
@@ -151,45 +143,40 @@ class _Solver:
         where = self.origins.get(canonicalize_name(spec_name(spec)))
         return f"{where}: " if where else ""
 
-    def _replace_missing(self) -> bool:
-        """Whether any spec gave way. Fails on those that nothing in the channels matches."""
-        forms = {spec: [spec, *(_looser(spec) if self.request.exported else ())] for spec in self.specs}
-        names = [spec_name(spec) for spec in self.specs]
-        offered = set(self._ask("offered", [*(form for group in forms.values() for form in group), *names]))
-        chosen = {spec: [one for one in group if self._qualified(one) in offered] for spec, group in forms.items()}
-        if missing := [spec for spec, group in chosen.items() if not group]:
-            raise self._missing(missing, offered)
-        self.specs = {spec: group[0] for spec, group in chosen.items()}
+    def _relax_missing(self) -> bool:
+        """Relax the specs that no package matches, and return whether any changed. Fails if that does not help."""
+        forms = {spec: [spec, *_looser(spec)] if self.request.exported else [spec] for spec in self.specs}
+        offered = set(self._ask("offered", [*itertools.chain(*forms.values()), *map(spec_name, self.specs)]))
+        for spec in forms:
+            forms[spec] = [form for form in forms[spec] if self._qualified(form) in offered]
+        if missing := [spec for spec in forms if not forms[spec]]:
+            raise self._missing_error(missing, offered)
+        self.specs = {spec: forms[spec][0] for spec in forms}
         return any(spec != form for spec, form in self.specs.items())
 
-    def _missing(self, missing: list[str], offered: set[str]) -> InputError:
+    def _missing_error(self, missing: list[str], offered: set[str]) -> InputError:
         places = " or ".join(self.request.channels)
         lines = [f"{self._where(spec)}{spec!r} is not on {CondaSpec.parse(spec).channel or places}" for spec in missing]
         first = CondaSpec.parse(missing[0])
         for_pip = PYPI_NAMES.get(first.name, first.name) + (f"=={first.version}" if first.version else "")
-        other = (
-            "choose another version" if first.name in offered else "check its spelling, or add the channel that has it"
-        )
-        fix = f"{other}; or, if it is on PyPI, move it under pip: as {for_pip!r}"
-        return InputError("\n".join(lines), fix=fix)
+        fix = "choose another version" if first.name in offered else "check its spelling, or add a channel that has it"
+        return InputError("\n".join(lines), fix=f"{fix}; or, if it is on PyPI, move it under pip: as {for_pip!r}")
 
-    def _blamed(self, conflict: str) -> list[str]:
-        """The request's own specs are at the top level of the solver's tree, or are what a branch runs into."""
-        tops = re.findall(
-            r"^(?:[├└]─ |.*Cannot solve the request because of: |.*conflicts with )(\S+)", conflict, re.MULTILINE
-        )
-        tops += re.findall(r"([\w.-]+) .*for which no candidates", conflict)
-        return [spec for spec in self.specs if spec_name(spec) in map(spec_name, tops)]
+    def _conflicting(self, conflict: str) -> list[str]:
+        """The request's specs that the solver names: at the top level of its tree, or at the end of a branch."""
+        names = re.findall(r"(?m)^(?:[├└]─ |.*Cannot solve the request because of: |.*conflicts with )(\S+)", conflict)
+        names += re.findall(r"([\w.-]+) .*for which no candidates", conflict)
+        return [spec for spec in self.specs if spec_name(spec) in map(spec_name, names)]
 
-    def _loosen(self, conflict: str) -> bool:
-        """Loosen by one step those that the conflict names. The essential ones give way only if no other can."""
-        looser = {spec: forms[0] for spec in self._blamed(conflict) if (forms := _looser(self.specs[spec]))}
-        self.specs |= {spec: form for spec, form in looser.items() if spec_name(spec) not in _ESSENTIAL} or looser
-        return bool(looser)
+    def _relax_conflicting(self, conflict: str) -> bool:
+        """Relax the conflicting specs by one step, and return whether any changed. The essential ones are last."""
+        specs = [spec for spec in self._conflicting(conflict) if _looser(self.specs[spec])]
+        inessential = [spec for spec in specs if spec_name(spec) not in _ESSENTIAL]
+        for spec in inessential or specs:
+            self.specs[spec] = _looser(self.specs[spec])[0]
+        return bool(specs)
 
-    def _conflict(self, conflict: str) -> InputError:
-        lines = [f"{self._where(spec)}asks for {spec}" for spec in self._blamed(conflict) if self._where(spec)]
-        return InputError(
-            "\n".join(["the conda packages cannot be installed together:", *lines, _excerpt(conflict)]),
-            fix="loosen or remove the version of one of the packages above",
-        )
+    def _conflict_error(self, conflict: str) -> InputError:
+        lines = [f"{self._where(spec)}asks for {spec}" for spec in self._conflicting(conflict) if self._where(spec)]
+        message = "\n".join(["the conda packages cannot be installed together:", *lines, _excerpt(conflict)])
+        return InputError(message, fix="allow more versions of one of the packages above, or remove its version")

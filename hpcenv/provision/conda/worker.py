@@ -1,4 +1,4 @@
-"""py-rattler, in a worker process. Packages come and go as the fields of `Artifact`."""
+"""py-rattler, in a worker process. Packages are passed as the fields of `Artifact`."""
 
 import asyncio
 import platform
@@ -10,9 +10,8 @@ from typing import Any
 import rattler
 from rattler.install import InstallerReporter
 
-from hpcenv.provision import worker
-
-Fields = dict[str, Any]
+from hpcenv.provision import space, worker
+from hpcenv.provision.worker import Message
 
 
 class _Reporter(InstallerReporter):
@@ -21,12 +20,13 @@ class _Reporter(InstallerReporter):
         self.linked = 0
         self.scripts: list[str] = []
         self.failed_scripts: list[str] = []
-        self.sent = 0.0
+        self.last_sent = 0.0
 
     def _send(self) -> None:
-        if time.monotonic() - self.sent > 0.2:
-            self.sent = time.monotonic()
-            worker.send("progress", {"linked": self.linked, "received": sum(self.received)})
+        if time.monotonic() - self.last_sent > 0.2:
+            self.last_sent = time.monotonic()
+            detail = f"{space.size_text(sum(self.received))} downloaded" if any(self.received) else ""
+            worker.send("progress", {"done": self.linked, "detail": detail})
 
     def on_download_start(self, cache_entry: int) -> int:
         self.received.append(0)
@@ -49,7 +49,7 @@ class _Reporter(InstallerReporter):
             self.failed_scripts.append(self.scripts[index])
 
 
-def _config(request: Fields) -> rattler.Config:
+def _config(request: Message) -> rattler.Config:
     lines = [f"tls-no-verify = {str(not request['verify']).lower()}", 'tls-root-certs = "system"']
     return rattler.Config.from_toml("\n".join([*lines, "[concurrency]", f"downloads = {request['threads'] or 16}"]))
 
@@ -57,39 +57,39 @@ def _config(request: Fields) -> rattler.Config:
 class _Index:
     """The channels' packages. The gateway is quicker, but starts a thread for each package that it looks at."""
 
-    def __init__(self, request: Fields) -> None:
+    def __init__(self, request: Message) -> None:
         self.client, self.cache = rattler.Client.from_config(_config(request)), Path(request["cache"])
         self.channels = [rattler.Channel(url) for url in request["channels"]]
         self.subdirs = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
         self.gateway = None if request["threads"] else rattler.Gateway(self.cache, client=self.client)
 
-    async def _whole(self) -> list[rattler.SparseRepoData]:
+    async def _fetch_all(self) -> list[rattler.SparseRepoData]:
         return await rattler.fetch_repo_data(
             channels=self.channels, platforms=self.subdirs, cache_path=self.cache, callback=None, client=self.client
         )
 
-    async def solve(self, specs: list[rattler.MatchSpec], **terms: Any) -> list[rattler.RepoDataRecord]:
+    async def solve(self, specs: list[rattler.MatchSpec], **options: Any) -> list[rattler.RepoDataRecord]:
         if self.gateway:
-            return await rattler.solve(self.channels, specs, self.gateway, self.subdirs, **terms)
-        return await rattler.solve_with_sparse_repodata(specs, await self._whole(), **terms)
+            return await rattler.solve(self.channels, specs, self.gateway, self.subdirs, **options)
+        return await rattler.solve_with_sparse_repodata(specs, await self._fetch_all(), **options)
 
     async def matching(self, specs: list[rattler.MatchSpec]) -> list[rattler.RepoDataRecord]:
         if self.gateway:
             groups = list(await self.gateway.query(self.channels, self.subdirs, specs, recursive=False))
         else:
-            groups = [index.load_matching_records(specs) for index in await self._whole()]
+            groups = [index.load_matching_records(specs) for index in await self._fetch_all()]
         return [record for group in groups for record in group]
 
 
-async def _offered(request: Fields) -> list[str]:
+async def _offered(request: Message) -> list[str]:
     """The specs that some package matches."""
     specs = {text: rattler.MatchSpec(text) for text in request["specs"]}
     records = await _Index(request).matching(list(specs.values()))
     return [text for text, spec in specs.items() if any(map(spec.matches, records))]
 
 
-async def _solve(request: Fields) -> list[Fields]:
-    # Stated, not detected: the machine that solves is seldom the one that runs.
+async def _solve(request: Message) -> list[Message]:
+    # Given, not detected: the packages will usually run on another machine.
     kernel = re.split(r"[^\d.]", platform.release())[0].strip(".")
     versions = {"__unix": "0", "__linux": kernel, "__glibc": request["glibc"], "__cuda": request["cuda"]}
     virtual = [
@@ -108,7 +108,8 @@ async def _solve(request: Fields) -> list[Fields]:
     return [_fields(record) for record in records]
 
 
-def _fields(record: rattler.RepoDataRecord) -> Fields:
+def _fields(record: rattler.RepoDataRecord) -> Message:
+    generic = "generic" if record.noarch.generic else None
     return {
         "name": record.name.normalized,
         "version": str(record.version),
@@ -119,7 +120,7 @@ def _fields(record: rattler.RepoDataRecord) -> Fields:
         "subdir": record.subdir,
         "build": str(record.build),
         "build_number": record.build_number,
-        "noarch": "python" if record.noarch.python else "generic" if record.noarch.generic else None,
+        "noarch": "python" if record.noarch.python else generic,
         "sha256": record.sha256.hex() if record.sha256 else None,
         "md5": record.md5.hex() if record.md5 else None,
         "size": record.size,
@@ -127,7 +128,7 @@ def _fields(record: rattler.RepoDataRecord) -> Fields:
     }
 
 
-def _record(fields: Fields) -> rattler.RepoDataRecord:
+def _record(fields: Message) -> rattler.RepoDataRecord:
     package = rattler.PackageRecord(
         fields["name"],
         fields["version"],
@@ -143,15 +144,16 @@ def _record(fields: Fields) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(package, fields["file"], fields["url"], fields["url"].rsplit("/", 2)[0] + "/")
 
 
-async def _install(request: Fields) -> list[str]:
+async def _install(request: Message) -> list[str]:
     reporter = _Reporter()  # type: ignore[abstract]  # The methods left out do nothing.
     prefix, threads = Path(request["prefix"]), request["threads"]
     by_name = {fields["name"]: _record(fields) for fields in request["packages"]}
-    records = [by_name[one.name.normalized] for one in rattler.PackageRecord.sort_topologically([*by_name.values()])]
-    # A list of URLs says nothing of what needs what, and packages for any Python cannot be linked without one.
+    in_order = rattler.PackageRecord.sort_topologically(list(by_name.values()))
+    records = [by_name[record.name.normalized] for record in in_order]
+    # A list of URLs has no dependencies, and noarch packages can be linked only after Python.
     if not any(record.depends for record in records):
         records.sort(key=lambda record: record.name.normalized != "python")
-    # rattler starts a thread for each package of a transaction, and has no setting against it.
+    # rattler starts a thread for each package of a transaction, and has no setting to limit that.
     size = threads * 10 if threads else len(records)
     installed: dict[Path, rattler.PrefixRecord] = {}
     for end in range(size, len(records) + size, size):
@@ -170,7 +172,6 @@ async def _install(request: Fields) -> list[str]:
     return reporter.failed_scripts
 
 
-_VERBS: Fields = {"solve": _solve, "offered": _offered, "install": _install}
-
 if __name__ == "__main__":
-    worker.serve(lambda request: asyncio.run(_VERBS[request["verb"]](request)))
+    verbs: Message = {"solve": _solve, "offered": _offered, "install": _install}
+    worker.serve(lambda request: asyncio.run(verbs[request["verb"]](request)))

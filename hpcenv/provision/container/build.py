@@ -64,16 +64,16 @@ def build_sif(
         # Apptainer finds its own way to build without root. Singularity has to be told.
         options = ["--fakeroot"] if os.geteuid() and "apptainer" not in runtime.version else []
         program = ["env", f"--chdir={folder}", *with_modules(modules, *_user_namespace(), str(runtime.program))]
-        request = {"definition": scratch / "container.def", "target": target, "runtime": program}
+        request = {"file": scratch / "container.def", "target": target, "runtime": program}
         with context.progress.task("building the image") as task:
 
             def watch(state: dict[str, str]) -> None:
-                task.update(detail=state.get("line", "").removeprefix("INFO:").strip()[:50])
+                task.update(detail=state.get("detail", "")[:50])
 
             for extra in ([], ["--ignore-fakeroot-command"]):
                 request["options"] = options + extra
                 try:
-                    context.ask_worker("hpcenv.provision.container.worker", request, variables=variables, watch=watch)
+                    context.ask_worker("hpcenv.provision.container.worker", request, variables, watch)
                     break
                 except WorkerError as error:
                     if extra or not re.search(r"libs/fake(root|d)|libfakeroot", error.message):

@@ -1,6 +1,7 @@
 """Look inside a pulled image: how it starts here, its Python and its packages."""
 
 import json
+import subprocess
 
 from hpcenv import folders, process
 from hpcenv.provision.container.runtime import runtime_variables
@@ -8,9 +9,7 @@ from hpcenv.provision.context import InstallContext
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build
-from hpcenv.spec.frameworks import (
-    GPU_PREFIXES,
-)
+from hpcenv.spec.frameworks import GPU_PREFIXES
 from hpcenv.spec.packages import Package, framework_among
 
 _STARTED = "hpcenv: started"
@@ -24,23 +23,21 @@ _GPU_PACKAGES = (*GPU_PREFIXES, "nvidia-cudnn")
 
 
 def read_inventory(build: Build, context: InstallContext) -> Build:
-    """The build, with what its image shows. One that does not start here may still start on a node."""
+    """Add the image's Python and packages to a build. An image that does not start here may start on a node."""
     assert build.image is not None
     program = (folders.NODE_PROGRAMS / "list_packages.py").read_text()
     runtime = build.image.runtime.model_copy(update={"user_namespace": True})
     unprivileged = build.model_copy(update={"image": build.image.model_copy(update={"runtime": runtime})})
-    refusals = []
-    with context.scratch() as scratch, context.progress.task("looking inside the image"):
+    errors = []
+    with context.progress.task("listing the image's packages"):
         # Root without all its capabilities, as in another container, needs a user namespace.
         for attempt in (build, unprivileged):
-            command = run_command(activation_script(attempt), ["sh", "-c", _FIND_PYTHON, program])
-            # An image that is unpacked to be run can be left behind if it fails to start.
-            done = context.run(command, cwd=scratch, timeout=1800, variables=runtime_variables(TMPDIR=str(scratch)))
-            if _STARTED in done.stdout:
-                return _with_contents(attempt, done.stdout.partition(_STARTED)[2].strip(), context)
-            refusals.append(process.tail(done.stderr, lines=3))
+            result = _run_sh(attempt, [_FIND_PYTHON, program], context)
+            if _STARTED in result.stdout:
+                return _with_contents(attempt, result.stdout.partition(_STARTED)[2].strip(), context)
+            errors.append(process.tail(result.stderr, lines=3))
     context.progress.warn(
-        f"no shell starts in the image on this machine, so its packages are not known:\n{refusals[0]}\n"
+        f"no shell starts in the image on this machine, so its packages are not known:\n{errors[0]}\n"
         "If only compute nodes run containers, pull it again with --as-job --force."
     )
     return build.model_copy(update={"python": "python3" if build.framework else None})
@@ -50,25 +47,23 @@ def _with_contents(build: Build, output: str, context: InstallContext) -> Build:
     if not output.endswith("}"):
         context.progress.note("the image has no Python 3.6 or later, so `verify` can check only the driver")
         return build.model_copy(update={"framework": None})
-    found = json.loads(output.splitlines()[-1])
-    packages = tuple(Package(**package) for package in found["packages"])
+    listing = json.loads(output.splitlines()[-1])
+    packages = tuple(Package(**package) for package in listing["packages"])
     framework = framework_among(packages)
     if build.framework and not framework:
-        context.progress.warn(f"the recipe promises {build.framework}, which is not among the image's packages")
-    gpu = build.gpu or found["cuda"] or any(package.name.startswith(_GPU_PACKAGES) for package in packages)
-    return build.model_copy(
-        update={
-            "python": found["python"],
-            "packages": packages,
-            "framework": framework or build.framework,
-            "gpu": gpu,
-            "cuda": "image" if gpu else None,
-        }
-    )
+        context.progress.warn(f"the recipe names {build.framework}, which is not among the image's packages")
+    gpu = build.gpu or listing["cuda"] or any(package.name.startswith(_GPU_PACKAGES) for package in packages)
+    fields = {"python": listing["python"], "packages": packages, "framework": framework or build.framework}
+    return build.model_copy(update=fields | {"gpu": gpu, "cuda": "image" if gpu else None})
 
 
 def output_of(build: Build, script: str, context: InstallContext) -> str:
     """What a line of sh prints in an image that has been inspected."""
+    return _run_sh(build, [script], context).stdout
+
+
+def _run_sh(build: Build, arguments: list[str], context: InstallContext) -> subprocess.CompletedProcess[str]:
+    command = run_command(activation_script(build), ["sh", "-c", *arguments])
+    # An image that is unpacked to be run can be left behind if it fails to start.
     with context.scratch() as scratch:
-        command = run_command(activation_script(build), ["sh", "-c", script])
-        return context.run(command, cwd=scratch, timeout=1800, variables=runtime_variables(TMPDIR=str(scratch))).stdout
+        return context.run(command, cwd=scratch, timeout=1800, variables=runtime_variables(TMPDIR=str(scratch)))

@@ -58,10 +58,10 @@ def pull_image(
 
             def watch(state: dict[str, str]) -> None:
                 done = min(space.folder_size(cache), source.size or float("inf"))
-                task.update(done=done, total=source.size, detail=_stage(state.get("line", "")))
+                task.update(done=done, total=source.size, detail=_stage(state.get("detail", "")))
 
             try:
-                context.ask_worker("hpcenv.provision.container.worker", request, variables=variables, watch=watch)
+                context.ask_worker("hpcenv.provision.container.worker", request, variables, watch)
             except WorkerError as error:
                 raise _pull_error(source, error.message) from None
         manifest = source.digest or _cached_digest(cache)

@@ -29,22 +29,19 @@ class Reference:
     def __str__(self) -> str:
         # Runtimes refuse a tag and a digest together.
         version = f"@{self.digest}" if self.digest else f":{self.tag or 'latest'}"
-        return f"{self.scheme}://{f'{self.host}/' if self.host else ''}{self.repository}{version}"
+        host = f"{self.host}/" if self.host else ""
+        return f"{self.scheme}://{host}{self.repository}{version}"
 
     def through(self, mirrors: Mapping[str, str]) -> "Reference":
         """The same image in the site's mirror of its registry, if there is one."""
         mirror = mirrors.get(self.host or "default")
         if mirror is None:
             return self
-        host, _, below = re.sub(r"^\w+://", "", mirror).strip("/").partition("/")
+        host, _, folder = re.sub(r"^\w+://", "", mirror).strip("/").partition("/")
         # The default registry keeps its official images under library/, and so do its mirrors.
         repository = self.repository if self.host or "/" in self.repository else f"library/{self.repository}"
-        return replace(
-            self,
-            host=host,
-            repository=f"{below}/{repository}".lstrip("/"),
-            plain_http=self.plain_http or mirror.startswith("http://"),
-        )
+        plain_http = self.plain_http or mirror.startswith("http://")
+        return replace(self, host=host, repository=f"{folder}/{repository}".lstrip("/"), plain_http=plain_http)
 
 
 def is_uri(text: str) -> bool:
@@ -52,7 +49,7 @@ def is_uri(text: str) -> bool:
 
 
 def checked_uri(uri: str) -> str:
-    """The URI, with an archive's path made absolute."""
+    """Check a URI, and return it with an archive's path made absolute."""
     scheme, _, rest = uri.partition(":")
     if scheme in _ARCHIVES:
         path, colon, tag = rest.removeprefix("//").partition(":")
@@ -68,19 +65,19 @@ def checked_uri(uri: str) -> str:
 
 
 def parse(uri: str, *, plain_http: bool = False) -> Reference | None:
-    """None for a URI that names a file, or an image of some other kind of service."""
+    """Split the URI of an image in a registry. Returns None for a file, or another kind of service."""
     scheme, _, rest = uri.partition("://")
     if scheme not in ("docker", "oras"):
         return None
-    if not (match := _REFERENCE.fullmatch(rest)):
-        raise InputError(
-            f"{uri!r} is not the URI of an image", fix=f"write it as {scheme}://[HOST/]owner/image:TAG, in lower case"
-        )
+    match = _REFERENCE.fullmatch(rest)
+    if not match:
+        fix = f"write it as {scheme}://[HOST/]owner/image:TAG, in lower case"
+        raise InputError(f"{uri!r} is not the URI of an image", fix=fix)
     return Reference(scheme=scheme, plain_http=plain_http, **match.groupdict())
 
 
 def default_name(uri: str) -> str:
-    """`tensorflow_2.0.0-py3` for docker://tensorflow/tensorflow:2.0.0-py3."""
+    """A name for the environment: `tensorflow_2.0.0-py3` for docker://tensorflow/tensorflow:2.0.0-py3."""
     last = re.split(r"[@?]", uri.rstrip("/").rpartition("/")[2])[0]
     last = re.sub(r"(\.(sif|simg|tar|gz))+$|:latest$", "", last)
     return re.sub(r"[^A-Za-z0-9_.+-]", "_", last).lstrip("_.+-")[:64]

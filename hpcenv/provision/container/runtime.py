@@ -41,11 +41,9 @@ def find_runtime(chosen: str | None, modules: ModuleSetup | None) -> Runtime:
     names = [chosen] if chosen else ["apptainer", "singularity"]
     programs = list(filter(None, (shutil.which(name, path=path) for name in names)))
     if not programs:
-        raise HpcenvError(
-            f"found no {' or '.join(names)} on this machine",
-            fix="load its module, or add the module to containers.modules in the site profile; "
-            "if only compute nodes have it, add --as-job",
-        )
+        fix = "load its module, or add the module to containers.modules in the site profile; "
+        fix += "if only compute nodes have it, add --as-job"
+        raise HpcenvError(f"found no {' or '.join(names)} on this machine", fix=fix)
     program = programs[0]
     version = process.run(with_modules(modules, program, "--version"), timeout=300).stdout.strip()
     settings = process.run(with_modules(modules, program, "buildcfg"), timeout=300, check=False).stdout

@@ -2,7 +2,6 @@
 
 import subprocess
 from collections.abc import Iterable
-from typing import Any
 
 from spython.main import Client
 from spython.utils import stream_command
@@ -11,36 +10,26 @@ from hpcenv import command_log
 from hpcenv.provision import worker
 
 
-def _pull(request: dict[str, Any]) -> Iterable[str]:
-    uri, target = request["uri"], request["target"]
-    lines: Iterable[str]
-    if uri.startswith(("docker://", "oras://", "library://", "shub://", "https://")):
-        # Unless it streams, a failed pull returns as if it had worked.
-        _, lines = Client.pull(uri, name=target, stream=True, quiet=True)
-    else:
-        lines = stream_command([*request["runtime"], "pull", target, uri], output_type="both")
-    return lines
-
-
-def _build(request: dict[str, Any]) -> Iterable[str]:
-    # It would use sudo. Of a stream it yields standard output alone, so the runtime's messages are sent there.
+def _start(request: worker.Message) -> Iterable[str]:
+    """Start a pull or a build, and return its output as it comes."""
+    if "uri" in request:
+        # Client.pull runs the same command, but refuses archives and plain HTTP.
+        command = [*request["runtime"], "pull", request["target"], request["uri"]]
+        return map(str, stream_command(command, output_type="both"))
+    # spython knows only a program named singularity. It streams standard output, so the messages are sent there.
     Client._init_command = lambda action, flags=None: ["sh", "-c", 'exec "$@" 2>&1', "sh", *request["runtime"], action]
-    _, lines = Client.build(
-        request["definition"], image=request["target"], sudo=False, stream=True, options=request["options"]
-    )
-    return (str(line) for line in lines)
+    _, lines = Client.build(request["file"], request["target"], sudo=False, stream=True, options=request["options"])
+    return map(str, lines)
 
 
-def _serve(request: dict[str, Any]) -> None:
-    # spython knows only a program named singularity.
-    Client._init_command = lambda action, flags=None: [*request["runtime"], action]
-    lines, said = _build(request) if "definition" in request else _pull(request), []
+def _serve(request: worker.Message) -> None:
+    output = []
     try:
-        for line in lines:
-            said.append(line)
-            worker.send("progress", {"line": line.strip()})
+        for line in _start(request):
+            output.append(line)
+            worker.send("progress", {"detail": line.removeprefix("INFO:").strip()})
     except subprocess.CalledProcessError:
-        raise RuntimeError("".join(said[-40:])) from None
+        raise RuntimeError("".join(output[-40:])) from None
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from hpcenv.store.builds import Builds
 
 
 def find_damage(build: Build, builds: Builds, depth: integrity.Depth = "files") -> Damage:
-    """An adopted environment is the user's to change, and so is never damaged."""
+    """Find a build's missing or changed files. The user may change an adopted environment, so that has none."""
     if build.origin != "built":
         return Damage()
     stored, layout = build.stored, builds.layout_of(build.name)
@@ -22,18 +22,19 @@ def find_damage(build: Build, builds: Builds, depth: integrity.Depth = "files") 
         return Damage(missing=[str(build.pack.program)])
     sha256 = build.pack.sha256 if build.pack else build.image and build.image.sif_sha256
     touched = stored.stat().st_mtime_ns > layout.record(build.id).stat().st_mtime_ns
-    return Damage(changed=[str(stored)] if (touched or depth == "hashes") and digest(stored) != sha256 else [])
+    changed = (touched or depth == "hashes") and digest(stored) != sha256
+    return Damage(changed=[str(stored)] if changed else [])
 
 
 def file_checks(build: Build, builds: Builds) -> list[Check]:
     if build.origin != "built":
         return []
-    if found := find_damage(build, builds):
-        return [Check.failed("files", str(found), fix=f"run `hpcenv repair {build.name}`")]
+    if damage := find_damage(build, builds):
+        return [Check.failed("files", str(damage), fix=f"run `hpcenv repair {build.name}`")]
     return [Check.passed("files", "none is missing or changed")]
 
 
 def require_intact(build: Build, builds: Builds, depth: integrity.Depth = "files") -> None:
-    """For before a job, which would find this out only after its wait in the queue."""
-    if found := find_damage(build, builds, depth):
-        raise HpcenvError(f"{build.name} is damaged: {found}", fix=f"run `hpcenv repair {build.name}`")
+    """Fail if a build is damaged. A job would find that out only after its wait in the queue."""
+    if damage := find_damage(build, builds, depth):
+        raise HpcenvError(f"{build.name} is damaged: {damage}", fix=f"run `hpcenv repair {build.name}`")

@@ -1,13 +1,14 @@
-"""The unpacked packages that builds are hard links into: their room, their soundness and their removal.
+"""The unpacked packages that builds are hard links into: check space for them, check them, and delete them.
 
 rattler's are in conda/, and uv's in uv/. For each, packages/KEY/ holds its bytecode, and `sound.json`, which is
-written when its files are known to be as they came.
+written when its files are known to be intact.
 """
 
 import contextlib
 import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -24,17 +25,16 @@ from hpcenv.store import files
 
 # From the packages of TensorFlow 2.0 with JupyterLab, rounded down so that what would fit is not refused.
 _UNPACKED = 3.5
-_BYTES_A_FILE, _MOST_FILES, _FILES_A_FOLDER = 5000, 1200, 10
+_BYTES_PER_FILE, _MAX_FILES, _FILES_PER_FOLDER = 5000, 1200, 10
 _USUAL_SIZE = 500_000
 
 
 class CorruptCacheError(HpcenvError):
-    """Cached packages were not as they came, and have been thrown out. Installing again fetches them afresh."""
+    """Cached packages were damaged, and have been deleted. Installing again downloads them again."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        super().__init__(
-            f"the cache's copies of {', '.join(sorted(names))} had been changed or purged", fix="run the command again"
-        )
+        message = f"the cache's copies of {', '.join(sorted(names))} had been changed or deleted"
+        super().__init__(message, fix="run the command again")
 
 
 def entry(package: InstalledPackage, context: InstallContext) -> Path:
@@ -46,46 +46,36 @@ def conda_folder(package: Artifact, context: InstallContext) -> Path:
 
 
 def unpacked_wheels(context: InstallContext) -> Iterator[tuple[str, str, Path]]:
-    """The name, version and folder of each. uv fetches one again if it finds the folder gone."""
+    """The name, version and folder of each wheel in uv's cache. uv downloads one again if its folder is gone."""
     for info in (context.cache / "uv").glob("archive-v*/*/*-*.dist-info"):
         name, version = info.stem.split("-", 1)
         yield canonicalize_name(name), version, info.parent
 
 
-def holds(package: Artifact, context: InstallContext) -> bool:
-    return conda_folder(package, context).is_dir()
-
-
 def require_room(packages: Sequence[Artifact], prefix: Path, context: InstallContext) -> None:
-    """Fail before a download that cannot fit. Files that are linked take no room, and no inodes but for folders."""
-    (folder := context.cache / "packages").mkdir(parents=True, exist_ok=True)
-    wheels = {found[:2] for found in unpacked_wheels(context)} if packages and packages[0].manager == "pip" else set()
-    new = [one for one in packages if not holds(one, context) and (one.name, one.version) not in wheels]
-
-    def need(group: Sequence[Artifact]) -> tuple[int, int]:
-        sizes = [one.size or _USUAL_SIZE for one in group]
-        return int(sum(sizes) * _UNPACKED), sum(min(size // _BYTES_A_FILE, _MOST_FILES) + 5 for size in sizes)
-
-    (size, inodes), (whole_size, whole_inodes) = need(new), need(packages)
+    """Fail before a download that cannot fit. Linked files take no space, and only their folders take inodes."""
+    folder = context.cache / "packages"
+    folder.mkdir(parents=True, exist_ok=True)
+    if packages and packages[0].manager == "pip":
+        wheels = {(name, version) for name, version, _ in unpacked_wheels(context)}
+        new = [package for package in packages if (package.name, package.version) not in wheels]
+    else:
+        new = [package for package in packages if not conda_folder(package, context).is_dir()]
+    setting = "storage.node_local" if prefix.parent.name.startswith("hpcenv-0") else "storage.builds"
+    for_build = _estimate(packages, prefix, "the build", setting)
     if context.cache.stat().st_dev == prefix.stat().st_dev:
-        whole_size, whole_inodes = 0, whole_inodes // _FILES_A_FOLDER
-    space.require(
-        [
-            space.Need(folder, size, "the packages", "HPCENV_CACHE", inodes),
-            space.Need(
-                prefix,
-                whole_size,
-                "the build",
-                "storage.node_local" if prefix.parent.name.startswith("hpcenv-0") else "storage.builds",
-                whole_inodes,
-            ),
-        ]
-    )
+        for_build = replace(for_build, size=0, inodes=for_build.inodes // _FILES_PER_FOLDER)
+    space.require([_estimate(new, folder, "the packages", "HPCENV_CACHE"), for_build])
 
 
-def evict(packages: Iterable[InstalledPackage], context: InstallContext) -> None:
-    packages = list(packages)
-    evict_wheels({(one.name, one.version) for one in packages if one.manager == "pip"}, context)
+def _estimate(packages: Sequence[Artifact], folder: Path, purpose: str, setting: str) -> space.Need:
+    sizes = [package.size or _USUAL_SIZE for package in packages]
+    inodes = sum(min(size // _BYTES_PER_FILE, _MAX_FILES) + 5 for size in sizes)
+    return space.Need(folder, int(sum(sizes) * _UNPACKED), purpose, setting, inodes)
+
+
+def evict(packages: Collection[InstalledPackage], context: InstallContext) -> None:
+    evict_wheels({(package.name, package.version) for package in packages if package.manager == "pip"}, context)
     for package in packages:
         if package.manager == "conda":
             delete_tree(context.cache / "conda" / package.key)
@@ -99,20 +89,21 @@ def evict_wheels(wanted: Collection[tuple[str, str]], context: InstallContext) -
 
 
 def evict_incomplete(packages: Iterable[Artifact], context: InstallContext) -> list[str]:
-    """Throw out the conda packages that have lost files, as in a purge of scratch, and name them."""
+    """Delete the conda packages that have lost files, as in a purge of scratch, and return their names."""
     names = []
     for package in packages:
-        if (folder := conda_folder(package, context)).is_dir() and not _is_whole(folder):
+        folder = conda_folder(package, context)
+        if folder.is_dir() and not _is_complete(folder):
             delete_tree(folder)
             names.append(package.name)
     return names
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     info = folder / "info"
     try:
         if (info / "paths.json").exists():
-            paths = [one["_path"] for one in json.loads((info / "paths.json").read_bytes())["paths"]]
+            paths = [row["_path"] for row in json.loads((info / "paths.json").read_bytes())["paths"]]
         else:
             paths = (info / "files").read_text().splitlines()
     except (OSError, ValueError):
@@ -121,35 +112,29 @@ def _is_whole(folder: Path) -> bool:
 
 
 def audit(prefix: Path, packages: list[InstalledPackage], stats: Stats, context: InstallContext) -> None:
-    """Raise Spoilt if a new build got files that someone had edited through another build, or that were purged."""
-    spoilt = []
+    """Raise CorruptCacheError if a new build got files that were edited through another build, or deleted."""
+    corrupt = []
     for package in packages:
         stamp = entry(package, context) / "sound.json"
         try:
-            since, odd = stamp.stat().st_mtime_ns, set(json.loads(stamp.read_bytes()))
+            checked_at, always_wrong = stamp.stat().st_mtime_ns, set(json.loads(stamp.read_bytes()))
         except (OSError, ValueError):
-            since, odd = None, set()
-        doubtful = [
-            path
-            for path, (size, sha256) in package.files.items()
-            if (status := stats.get(path)) is None
-            or size not in (None, status.st_size)
-            or (sha256 and since and status.st_nlink > 1 and status.st_mtime_ns > since)
-        ]
-        wrong = [path for path in doubtful if path not in odd and not _is_right(prefix, path, packages, stats)]
-        if since and wrong:
-            spoilt.append(package)
-        elif since is None or set(doubtful) - odd:
-            # What is wrong at first sight is the package's own doing, as by a post-link script.
+            checked_at, always_wrong = None, set()
+        suspect, wrong = False, []
+        for path, (size, sha256) in package.files.items():
+            status = stats.get(path)
+            edited = status and sha256 and checked_at and status.st_nlink > 1 and status.st_mtime_ns > checked_at
+            if path not in always_wrong and (status is None or edited or size not in (None, status.st_size)):
+                suspect = True
+                # A file that lies behind a link to a folder has no stats.
+                if not (contents.has_listed_hash(prefix, path, packages) if status else os.path.exists(prefix / path)):
+                    wrong.append(path)
+        if checked_at and wrong:
+            corrupt.append(package)
+        elif checked_at is None or suspect:
+            # A file that is wrong at the first check was changed by the package itself, as by a post-link script.
             with contextlib.suppress(OSError):
-                files.write_atomically(stamp, json.dumps(sorted({*odd, *wrong})), durable=False)
-    if spoilt:
-        evict(spoilt, context)
-        raise CorruptCacheError(package.name for package in spoilt)
-
-
-def _is_right(prefix: Path, path: str, packages: list[InstalledPackage], stats: Stats) -> bool:
-    if path not in stats:
-        # Such as one that lies behind a link to a folder.
-        return os.path.exists(prefix / path)
-    return contents.is_as_claimed(prefix, path, packages)
+                files.write_atomically(stamp, json.dumps(sorted({*always_wrong, *wrong})), durable=False)
+    if corrupt:
+        evict(corrupt, context)
+        raise CorruptCacheError(package.name for package in corrupt)

@@ -1,4 +1,4 @@
-"""Fill a folder with a recipe's packages: its pins, or a fresh solution of its request."""
+"""Fill a folder with a recipe's packages: its pins, or a new solution of its request."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -8,7 +8,7 @@ from hpcenv.provision.conda import channels
 from hpcenv.provision.conda.install import install_conda
 from hpcenv.provision.conda.solve import solve_conda
 from hpcenv.provision.context import InstallContext
-from hpcenv.provision.prefix import distributions
+from hpcenv.provision.prefix import contents
 from hpcenv.provision.pypi import venv
 from hpcenv.provision.pypi.install import install_pypi
 from hpcenv.provision.pypi.solve import locate_pins, solve_pypi
@@ -28,8 +28,9 @@ def populate(
     earlier: Solution | None = None,
     build_wheels: WheelBuilder | None = None,
 ) -> Solution:
-    """Return what was installed, with URLs. A fresh solution keeps to `earlier` where it can."""
+    """Install the packages, and return them with their URLs. A new solution stays close to `earlier`."""
     request, pins, aim = recipe.request, recipe.pins, recipe.aim
+    earlier = earlier or Solution(platform=aim.platform, request=request, packages=())
     uv = Uv(prefix, request, aim, context, recipe.origins)
     packages: list[Artifact] = []
     if recipe.venv:
@@ -37,8 +38,7 @@ def populate(
     elif pins:
         packages = install_conda(channels.locate(pins.of("conda"), context), prefix, aim, context)
     else:
-        preferred = earlier.of("conda") if earlier else []
-        solved = solve_conda(request, aim, context, preferred=preferred, origins=recipe.origins)
+        solved = solve_conda(request, aim, context, earlier.of("conda"), recipe.origins)
         packages = install_conda(solved, prefix, aim, context)
 
     def solution(wheels: Sequence[Artifact]) -> Solution:
@@ -46,19 +46,19 @@ def populate(
 
     if not (pins.of("pip") if pins else request.uses_pypi or recipe.sources):
         return solution([])
-    if not distributions.site_packages(prefix):
+    if not contents.site_packages(prefix):
         raise InputError("there are PyPI packages and no Python", fix="add python to the conda packages")
     if pins:
         return solution(install_pypi(locate_pins(pins.of("pip"), uv), uv))
-    present = distributions.installed(prefix)
-    if taken := [source.name for source in recipe.sources if source.name in present]:
-        raise InputError(
-            f"{taken[0]} is to be built from source, and a conda package provides it too",
-            fix="take the packages that need it from PyPI instead of conda",
-        )
-    preferred, own = earlier.of("pip") if earlier else [], []
+    present = contents.python_distributions(prefix)
+    for source in recipe.sources:
+        if source.name in present:
+            message = f"{source.name} is to be built from source, and a conda package provides it too"
+            raise InputError(message, fix="take the packages that need it from PyPI instead of conda")
+    preferred = earlier.of("pip")
+    built = []
     if recipe.sources and build_wheels:
         preferred = solve_pypi(uv, present, preferred=preferred) if request.uses_pypi else []
-        own = build_wheels(solution(preferred))
-    wheels = solve_pypi(uv, present, preferred=preferred, own=own)
+        built = build_wheels(solution(preferred))
+    wheels = solve_pypi(uv, present, preferred=preferred, own=built)
     return solution(install_pypi(wheels, uv) if wheels else [])

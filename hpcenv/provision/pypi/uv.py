@@ -4,9 +4,10 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import uv
 from packaging.utils import canonicalize_name
@@ -16,14 +17,15 @@ from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision import git, space
 from hpcenv.provision.conda.platforms import architecture_of, this_platform
 from hpcenv.provision.context import InstallContext
-from hpcenv.provision.prefix import distributions
+from hpcenv.provision.prefix import contents
 from hpcenv.redact import without_credentials
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Indexes, Request, SolveTarget
 from hpcenv.spec.versions import numbers
 
+PYLOCK_HEADER = 'lock-version = "1.0"\ncreated-by = "hpcenv"\n'
 # Meant for the user's own Python, these would send packages elsewhere or break source builds.
-_FOREIGN = (
+_REMOVED_VARIABLES = (
     "PYTHONHOME", "PYTHONPATH", "VIRTUAL_ENV", "UV_SYSTEM_PYTHON", "UV_PYTHON", "UV_COMPILE_BYTECODE", "UV_NO_CACHE",
     "UV_NO_INSTALLER_METADATA", "UV_NO_VERIFY_HASHES",
 )  # fmt: skip
@@ -33,7 +35,7 @@ _MANYLINUX = (17, 28, *range(31, 41))
 
 @dataclass(frozen=True)
 class Uv:
-    """uv, set to work on one prefix."""
+    """Runs uv for one prefix."""
 
     prefix: Path
     request: Request
@@ -48,7 +50,7 @@ class Uv:
 
     @property
     def site(self) -> Path:
-        return distributions.site_packages(self.prefix)[0]
+        return contents.site_packages(self.prefix)[0]
 
     @property
     def interpreter(self) -> str:
@@ -56,12 +58,12 @@ class Uv:
 
     @property
     def indexes(self) -> Indexes:
-        """A file's own default comes before the profile's, and that before pip's."""
-        own, usual = self.request.indexes, self.context.network.indexes
-        public = re.fullmatch(r"https://pypi\.(python\.)?\w{3}/simple/?", own.default or "")
-        lists = {key: (*getattr(own, key), *getattr(usual, key)) for key in ("extra", "find_links", "trusted_hosts")}
-        default = (None if public else own.default) or self.context.mirrors.pypi or usual.default
-        return Indexes(default=default, no_index=own.no_index or usual.no_index, **lists)
+        """The indexes to use. The default is the project file's, or else the site profile's, or else pip's."""
+        own, pip = self.request.indexes, self.context.network.indexes
+        is_public = re.fullmatch(r"https://pypi\.(python\.)?\w{3}/simple/?", own.default or "")
+        lists = {key: getattr(own, key) + getattr(pip, key) for key in ("extra", "find_links", "trusted_hosts")}
+        default = (None if is_public else own.default) or self.context.mirrors.pypi or pip.default
+        return Indexes(default=default, no_index=own.no_index or pip.no_index, **lists)
 
     def machine_options(self) -> list[str]:
         options = [f"--python={self.interpreter}"]
@@ -74,32 +76,26 @@ class Uv:
             options.append(f"--python-platform={architecture_of(self.aim.platform)}-manylinux_2_{minor}")
         return options
 
-    def attempt(
-        self,
-        *arguments: str | Path,
-        scratch: Path,
-        stdin: str = "",
-        watch: Callable[[str], None] | None = None,
-        exact: bool = False,
+    def run(
+        self, *arguments: str | Path, scratch: Path, check: bool = True, exact: bool = False, **options: Any
     ) -> subprocess.CompletedProcess[str]:
-        """With `exact`, every file is given by its URL, and the indexes serve only for their passwords."""
+        """Run uv. With `exact`, every file is given by its URL, and the indexes serve only for their passwords."""
         indexes = self.indexes
-        variables: dict[str, str | None] = {**self.context.variables, **dict.fromkeys(_FOREIGN)}
-        variables |= self.context.network.pip.variables()
-        variables |= git.network_variables(self.context.network.general(scratch), self.context)
+        variables: dict[str, str | None] = {**self.context.variables, **dict.fromkeys(_REMOVED_VARIABLES)}
+        variables |= git.network_variables(self.context.network.general(scratch).ca_path, self.context)
         variables |= {"UV_CACHE_DIR": str(self.context.cache / "uv"), "TMPDIR": str(scratch), "NO_COLOR": "1"}
         # A package that is built from source finds conda's compilers and tools.
         path = self.context.variables.get("PATH") or os.environ.get("PATH", os.defpath)
         variables["PATH"] = f"{self.prefix}/bin:{path}" if self.python_runs else path
         # Not flags: a URL may hold a password, and other users can read command lines.
-        variables |= {"UV_DEFAULT_INDEX": _filled(indexes.default)} if indexes.default else {}
+        variables |= {"UV_DEFAULT_INDEX": _expand_variables(indexes.default)} if indexes.default else {}
         for name, places, separator in (
             ("UV_EXTRA_INDEX_URL", indexes.extra, " "),
             ("UV_FIND_LINKS", () if exact else indexes.find_links, ","),
             ("UV_INSECURE_HOST", indexes.trusted_hosts, " "),
         ):
             if places:
-                variables[name] = separator.join(filter(None, [*map(_filled, places), os.environ.get(name)]))
+                variables[name] = separator.join(filter(None, [*map(_expand_variables, places), os.environ.get(name)]))
         # Whoever lists extra indexes for pip expects the best version of any; uv would stop at the first to have one.
         if indexes.extra and "UV_INDEX_STRATEGY" not in os.environ:
             variables["UV_INDEX_STRATEGY"] = "unsafe-best-match"
@@ -107,62 +103,52 @@ class Uv:
         command = [uv.find_uv_bin(), *arguments, "--system-certs", "--no-python-downloads"]
         command += ["--no-index"] if indexes.no_index and not exact else []
         # In a folder of its own, uv finds no settings of whatever project the user is in.
-        return self.context.run(command, variables=variables, cwd=scratch, stdin=stdin, watch=watch)
-
-    def run(self, *arguments: str | Path, scratch: Path, stdin: str = "") -> str:
-        done = self.attempt(*arguments, scratch=scratch, stdin=stdin)
-        if done.returncode != 0:
-            raise self.explain(done.stderr)
-        return done.stdout
+        result = self.context.run(command, variables=variables, cwd=scratch, **options)
+        if check and result.returncode != 0:
+            raise self.explain(result.stderr)
+        return result
 
     def explain(self, output: str) -> HpcenvError:
         output = without_credentials(output)
-        said = process.tail(output[max(output.find("error:"), 0) :].removeprefix("error: "), lines=20)
-        said = re.sub(r"there is no version of (\S+)", lambda found: self._absent(found[1]), said)
-        said = re.sub(r" @ file://\S*/hpcenv-\w+/[\w.]+-([^-]+)-py3-none-any.whl", r"==\1 (already there)", said)
+        reason = process.tail(output[max(output.find("error:"), 0) :].removeprefix("error: "), lines=20)
+        reason = re.sub(r"there is no version of (\S+)", lambda match: self._absent(match[1]), reason)
         if "No solution found" in output:
-            return self._conflict(said)
+            return self._conflict(reason)
         if re.search(r"Git operation failed|git executable not found", output, re.IGNORECASE):
             fix = "check the repository's URL and revision, and that `git clone` works for it here"
         elif "Failed to build" in output:
-            fix = (
-                "take that package from conda, or choose a version or a --python that has a wheel; "
-                "one that needs the framework in order to build goes under `build:` in a recipe"
-            )
-        elif re.search(r"\b40[13]\b", said):
-            fix = "the index wants a password: put it in ~/.netrc"
+            fix = "take that package from conda, or choose a version or a --python that has a wheel; "
+            fix += "if its build needs the framework, put it under `build:` in a recipe"
+        elif re.search(r"\b40[13]\b", reason):
+            fix = "the index needs a password: put it in ~/.netrc"
         elif "Hash mismatch" in output:
-            fix = "the file is not the one that was pinned: try again, and tell the mirror's owner if it recurs"
+            fix = "the file is not the one in the lock: try again; if it fails again, tell the mirror's owner"
         else:
             fix = "check the network; behind a firewall, set mirrors.pypi in the site profile"
-        return space.shortage_in(output) or HpcenvError(f"cannot install the PyPI packages:\n{said}", fix=fix)
+        return space.shortage_in(output) or HpcenvError(f"cannot install the PyPI packages:\n{reason}", fix=fix)
 
     def _absent(self, requirement: str) -> str:
-        """A package that is there already is the only one of its name that uv is shown."""
-        there = distributions.installed(self.prefix).get(canonicalize_name(spec_name(requirement)))
-        return (
-            f"conda provides {there.name} {there.version}, not {requirement}"
-            if there
-            else f"there is no version of {requirement}"
-        )
+        """Say why uv found no version. Of an installed package, it is shown only the installed version."""
+        installed = contents.python_distributions(self.prefix).get(canonicalize_name(spec_name(requirement)))
+        if installed:
+            return f"conda provides {installed.name} {installed.version}, not {requirement}"
+        return f"there is no version of {requirement}"
 
-    def _conflict(self, said: str) -> InputError:
-        words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w", said)}
+    def _conflict(self, reason: str) -> InputError:
+        words = {canonicalize_name(word) for word in re.findall(r"\w[\w.-]*\w", reason)}
         lines = [f"{where}: asks for {name}" for name, where in self.origins.items() if name in words - {"python"}]
         fix = "check their spelling and versions"
-        if re.search(r"Python (ABI|implementation|version)|requires Python|depends on Python", said):
+        if re.search(r"Python (ABI|implementation|version)|requires Python|depends on Python", reason):
             fix += ", or choose another Python, as with --python 3.9"
         if self.request.as_of:
-            fix += f"; only files from before the end of {self.request.as_of} count"
+            fix += f"; only files published by {self.request.as_of} are used"
         if (self.prefix / "conda-meta").is_dir():
-            fix += (
-                ". PyPI never replaces a conda package: "
-                "if one of those is in the way, give the version that is needed among the conda packages"
-            )
-        return InputError("\n".join(["the PyPI packages cannot be installed:", said, *lines[:8]]), fix=fix)
+            fix += ". PyPI never replaces a conda package: if one conflicts, change its version in the conda packages"
+        return InputError("\n".join(["the PyPI packages cannot be installed:", reason, *lines[:8]]), fix=fix)
 
 
-def _filled(url: str) -> str:
-    if unset := [name for name in re.findall(r"\$\{(\w+)\}", url) if name not in os.environ]:
-        raise InputError(f"{without_credentials(url)} uses ${{{unset[0]}}}, which is not set", fix="export it first")
-    return re.sub(r"\$\{(\w+)\}", lambda found: os.environ[found[1]], url)
+def _expand_variables(url: str) -> str:
+    for name in re.findall(r"\$\{(\w+)\}", url):
+        if name not in os.environ:
+            raise InputError(f"{without_credentials(url)} uses ${{{name}}}, which is not set", fix="export it first")
+    return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], url)
