@@ -48,7 +48,7 @@ class Workspace:
             tmp=storage.tmp or Path(tempfile.gettempdir()),
             mirrors=self.site.mirrors,
             network=read_network_settings(),
-            kept=self.layout.wheels,
+            wheel_folder=self.layout.wheels,
             threads=self.site.login_threads if slurm.on_login_node() else slurm.allocated_cpus(),
             progress=self.progress,
         )

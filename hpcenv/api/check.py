@@ -61,7 +61,7 @@ def check(
 
 def _find_installed(subject: str | Path, workspace: Workspace, *, gpu: bool, as_recipe: bool) -> Build | None:
     if workspace.builds.exists(str(subject)) and not as_recipe:
-        return existing.for_gpu(workspace.usable_build(str(subject)), wanted=gpu)
+        return existing.as_gpu_build(workspace.usable_build(str(subject)), wanted=gpu)
     path = Path(subject)
     if (path / "bin").is_dir():
         return describe_prefix(path, gpu=gpu)

@@ -47,9 +47,9 @@ def adopt(
     )
     with builds.begin(name, job_id=None) as claim:
         if image:
-            build = existing.of_image(path, claim.id, profile.containers.runtime, setup, workspace.context)
+            build = existing.describe_image(path, claim.id, profile.containers.runtime, setup, workspace.context)
         else:
-            build = existing.of_prefix(path, claim.id, setup)
+            build = existing.describe_prefix(path, claim.id, setup)
             if build.framework and not framework_among(build.packages):
                 raise InputError(
                     f"{path} gets {build.framework} through PYTHONPATH, which hpcenv unsets for its environments",

@@ -10,7 +10,7 @@ from hpcenv.builder.summary import describe
 from hpcenv.errors import InputError, suggest
 from hpcenv.planner.stored import plan_addition
 from hpcenv.progress import Progress
-from hpcenv.provision.prefix.damage import find_damage
+from hpcenv.provision.prefix.integrity import find_damage
 from hpcenv.spec.build_spec import PackageSpec
 from hpcenv.spec.packages import Manager
 from hpcenv.spec.recipe import Recipe

@@ -13,7 +13,7 @@ from hpcenv.planner.fit import check_fit
 from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Confirm, Progress
 from hpcenv.provision import existing
-from hpcenv.provision.prefix.damage import require_intact
+from hpcenv.provision.prefix.integrity import require_intact
 from hpcenv.spec.build import Build
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Verification
@@ -57,7 +57,7 @@ def verify_environments(
     candidates = named or usable_builds(workspace)
     placement = choose_placement(asked, candidates, workspace, local=local, each_node=each_node)
     if each_node and placement.gpus:
-        named = [existing.for_gpu(build, wanted=True) for build in named]
+        named = [existing.as_gpu_build(build, wanted=True) for build in named]
     builds = named or suitable_builds(candidates, workspace.progress, gpu=placement.gpus > 0)
     _check_builds(builds, placement, workspace)
 
@@ -90,7 +90,7 @@ def _named_builds(
 ) -> list[Build]:
     """Return the builds that the user named. If there are none, return the one that is active in this shell."""
     gpu = workspace.site.apply(asked).gpu_request() is not None
-    builds = [existing.for_gpu(workspace.usable_build(name), wanted=gpu) for name in dict.fromkeys(names)]
+    builds = [existing.as_gpu_build(workspace.usable_build(name), wanted=gpu) for name in dict.fromkeys(names)]
     if prefix:
         builds.append(describe_prefix(Path(prefix), gpu=gpu))
     if image:
@@ -98,7 +98,7 @@ def _named_builds(
     if builds:
         return builds
     name = os.environ.get("HPCENV_ACTIVE")
-    active = existing.for_gpu(workspace.usable_build(name), wanted=gpu) if name else active_prefix(gpu=gpu)
+    active = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu) if name else active_prefix(gpu=gpu)
     if active is None:
         return []
     workspace.progress.note(f"verifying {name or active.path}, the active environment")

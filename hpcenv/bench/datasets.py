@@ -28,7 +28,7 @@ DATA_SETS = {
 }
 
 
-def named(name: str) -> str:
+def canonical_name(name: str) -> str:
     known = name.lower().replace("_", "-").replace("cifar-10", "cifar10")
     if known not in DATA_SETS:
         otherwise = f"use one of: {', '.join(DATA_SETS)}; a folder goes in --data-dir"

@@ -35,7 +35,7 @@ def model_cases(
     models: Sequence[str], batch_sizes: Sequence[int], data: str | None, data_dir: str | Path | None, **settings: Any
 ) -> dict[Case, Work]:
     """Make a case for each model at each batch size. `settings` are fields of `Case`."""
-    name = datasets.named(data) if data else None
+    name = datasets.canonical_name(data) if data else None
     folder = SUBSET.folder if name == "fashion-mnist" else None
     if data_dir:
         name, folder = datasets.locate(folders.expand(data_dir), name)

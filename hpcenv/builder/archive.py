@@ -15,7 +15,7 @@ from hpcenv.provision.container.runtime import find_runtime
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.file_cache import FileCache
 from hpcenv.provision.prefix import squashfs
-from hpcenv.provision.prefix.damage import require_intact
+from hpcenv.provision.prefix.integrity import require_intact
 from hpcenv.provision.pypi.uv import Uv
 from hpcenv.provision.pypi.wheels import with_wheel
 from hpcenv.redact import without_credentials
@@ -92,7 +92,7 @@ def _fetch_packages(
 
 def read_export(path: Path) -> tuple[BuildSpec, Build]:
     """The spec that installs an export, and the build that was exported."""
-    with tarball.opened(path) as reader:
+    with tarball.open_export(path) as reader:
         try:
             description = Description.model_validate_json(reader.text(DESCRIPTION))
         except ValidationError as error:
@@ -107,7 +107,7 @@ def build_from_export(path: Path, spec: BuildSpec, draft: Build, workspace: Work
     _, exported = read_export(path)
     own = {key: getattr(draft, key) for key in ("id", "name", "created", "inputs", "modules", "origin")}
     build = exported.model_copy(update=own)
-    with tarball.opened(path) as reader:
+    with tarball.open_export(path) as reader:
         if exported.image:
             file = draft.path / f"{draft.name}.sif"
             sha256 = _copy_image(reader, file, spec, draft.id, workspace)

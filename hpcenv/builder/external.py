@@ -22,13 +22,13 @@ def resolve_site_modules(workspace: Workspace, *names: str) -> ModuleSetup | Non
 
 def describe_prefix(folder: Path, *, gpu: bool) -> Build:
     """A conda environment or venv, to be entered just as the user's own jobs enter it."""
-    return existing.of_prefix(folder, _temporary_id(folder), wants_gpu=gpu)
+    return existing.describe_prefix(folder, _temporary_id(folder), wants_gpu=gpu)
 
 
 def describe_image(file: Path, workspace: Workspace) -> Build:
     containers = workspace.site.containers
     modules = resolve_site_modules(workspace, *containers.modules)
-    return existing.of_image(file, _temporary_id(file), containers.runtime, modules, workspace.context)
+    return existing.describe_image(file, _temporary_id(file), containers.runtime, modules, workspace.context)
 
 
 def active_prefix(*, gpu: bool) -> Build | None:

@@ -15,7 +15,7 @@ from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision.container import inventory
 from hpcenv.provision.container.build import build_sif, read_definition
-from hpcenv.provision.container.pull import pull_image, seal_image
+from hpcenv.provision.container.pull import finish_image, pull_image
 from hpcenv.provision.container.runtime import find_runtime
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import relocation
@@ -59,7 +59,7 @@ def build_plain_image(spec: PullSpec | DefinitionSpec, draft: Build, workspace: 
         files.write_atomically(workspace.layout.definition(draft.id), without_credentials(text))
         folder = spec.definition.parent
         build_sif(text, folder, draft.path, runtime, draft.modules, context, plain_http=plain_http or spec.plain_http)
-        image = seal_image(draft.path, str(spec.definition), None, runtime, context)
+        image = finish_image(draft.path, str(spec.definition), None, runtime, context)
     files.write_atomically(workspace.layout.order(draft.id), spec.text())
     return inspect_image(draft.model_copy(update={"image": image}), context)
 
@@ -90,7 +90,7 @@ def build_image_with_packages(builder: PrefixBuilder, draft: Build) -> Build:
             raise InputError(f"the image to build on, {file}, is gone", fix="give another with --base")
         blank = {"path": file, "image": image, "framework": None, "gpu": False, "cuda": None}
         base = inventory.read_inventory(draft.model_copy(update=blank), context)
-        facts = inventory.output_of(base, f"{_GLIBC}; {_LAYERS}; {base.python or 'true'} -V 2>&1", context)
+        facts = inventory.run_sh(base, [f"{_GLIBC}; {_LAYERS}; {base.python or 'true'} -V 2>&1"], context).stdout
         builder = dataclasses.replace(builder, spec=spec.replace(recipe=_for_glibc(spec.recipe, facts)))
         inside = INSIDE.with_name(f"{INSIDE.name}{facts.count('has /opt/') or ''}")
         staged = draft.model_copy(update={"path": scratch / "files", "modules": None, "kind": "conda"})
@@ -111,7 +111,7 @@ def build_image_with_packages(builder: PrefixBuilder, draft: Build) -> Build:
         # The inventory has found how the runtime is able to start here.
         working_runtime = (base.image or image).runtime
         build_sif(text, scratch, draft.path, working_runtime, draft.modules, context, plain_http=False)
-    image = seal_image(draft.path, image.uri, None, runtime, context)
+    image = finish_image(draft.path, image.uri, None, runtime, context)
     build = draft.model_copy(update={"image": image})
     if site_packages:
         return inspect_image(build, context)

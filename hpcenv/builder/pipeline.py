@@ -13,7 +13,7 @@ from hpcenv.launch import slurm
 from hpcenv.planner.modules import can_look_up_modules, resolve_modules
 from hpcenv.progress import Progress
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.prefix.damage import find_damage
+from hpcenv.provision.prefix.integrity import find_damage
 from hpcenv.redact import credentials_among
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec

@@ -70,7 +70,7 @@ class PrefixBuilder:
                     raise
                 recording.result()
         if build.is_venv:
-            venv.close(build.path)
+            venv.make_read_only(build.path)
         return build
 
     def _build_packed(self, draft: Build, pack: Pack, context: InstallContext) -> Build:
@@ -86,7 +86,7 @@ class PrefixBuilder:
                 space.require([space.Need(pack.image.parent, size, "the image", "storage.builds")])
             build, solution = self.fill(draft, local)
             if build.is_venv:
-                venv.close(build.path)
+                venv.make_read_only(build.path)
             build = squashfs.squash(build, program, local)
         # With the folder gone, the check tests the image and the way into it.
         delete_tree(build.path)
@@ -111,7 +111,7 @@ class PrefixBuilder:
         build = describe_build(draft, recipe, solution)
         mark_managed(build)
         if build.python and solution.platform == this_platform():
-            bytecode.add(build.path, contents.installed_packages(build.path), context)
+            bytecode.add_bytecode(build.path, contents.installed_packages(build.path), context)
         elif build.pack and (scripts := post_link_scripts(build.path)):
             context.progress.warn(f"the post-link scripts of {', '.join(scripts)} cannot run on this architecture")
         return build, solution
@@ -166,9 +166,9 @@ class PrefixBuilder:
 
 def _seal(build: Build, context: InstallContext) -> integrity.Stats:
     """Make the files read-only, and check that they are what their packages say."""
-    packages, stats = contents.installed_packages(build.path), integrity.seal(build.path)
+    packages, stats = contents.installed_packages(build.path), integrity.make_read_only(build.path)
     contents.check_no_overwrites(build.path, packages)
-    package_cache.audit(build.path, packages, stats, context)
+    package_cache.check_files(build.path, packages, stats, context)
     return stats
 
 
@@ -184,7 +184,7 @@ def _retry_on_corrupt_cache(attempt: Callable[[Build, InstallContext], T], draft
                 # A corrupt file may be why it failed.
                 with contextlib.suppress(OSError, ValueError):
                     packages = contents.installed_packages(draft.path)
-                    package_cache.audit(draft.path, packages, integrity.seal(draft.path), context)
+                    package_cache.check_files(draft.path, packages, integrity.make_read_only(draft.path), context)
                 raise
         except package_cache.CorruptCacheError as error:
             context.progress.warn(f"{error.message}, so they are being fetched again")

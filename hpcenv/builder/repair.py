@@ -6,7 +6,7 @@ from hpcenv.builder.pipeline import InstallOptions, make_build
 from hpcenv.errors import HpcenvError
 from hpcenv.launch.job import builds_in_use
 from hpcenv.provision.prefix import contents, integrity, package_cache
-from hpcenv.provision.prefix.damage import find_damage
+from hpcenv.provision.prefix.integrity import find_damage
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import PullSpec
 from hpcenv.workspace import Workspace
@@ -30,7 +30,7 @@ def rebuild(build: Build, damage: integrity.Damage, workspace: Workspace, option
         workspace.progress.warn(f"pulling {spec.source.uri} as it is now; it may have changed")
     made = make_build(spec.replace(pack=spec.pack or (workspace.site.pack and not build.image)), workspace, options)
     if damage.changed and not (made.image or made.pack):
-        integrity.accept(made.path, workspace.layout.files(made.id))
+        integrity.accept_wrong_hashes(made.path, workspace.layout.files(made.id))
     if not builds_in_use([build.id], workspace.jobs):
         for claim in workspace.builds.claims(build.name):
             if claim.id == build.id:

@@ -16,7 +16,7 @@ from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import read_end
 from hpcenv.launch.job import run_job
 from hpcenv.provision import git
-from hpcenv.provision.context import InstallContext, on_few_cores
+from hpcenv.provision.context import InstallContext, limit_cores
 from hpcenv.provision.file_cache import key_of
 from hpcenv.provision.prefix.finish import describe_build
 from hpcenv.provision.prefix.populate import populate
@@ -74,7 +74,7 @@ class SourceBuilder:
         key = key_of(version, steps, against, base.platform, context.modules, variables, image)
         if earlier and built_from.endswith(key) and (path := context.find_cached(earlier.installed_file)):
             return earlier.model_copy(update={"url": path.as_uri()})
-        if file := context.wheel_cache.recall(key):
+        if file := context.wheel_cache.find_by_key(key):
             context.progress.note(f"using the {file.file} that was built before from the same inputs")
         else:
             resources = self._job_for(source)
@@ -131,7 +131,7 @@ class SourceBuilder:
         binds = (*self.workspace.site.containers.binds, str(work))
         job = Job(steps=(step,), resources=resources or Resources(), binds=binds, folder=folder)
         self.context.progress.note(f"building {source.name}, {source.variant}; the logs are in {folder.path}")
-        with on_few_cores(jobs if here else None):
+        with limit_cores(jobs if here else None):
             outcome = run_job(job, self.workspace, here=here, watch=lambda: _last_line(folder.stdout))
         if outcome.state != "COMPLETED":
             errors = _first_errors(f"{read_end(folder.stdout)}\n{read_end(folder.stderr)}")

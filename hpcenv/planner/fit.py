@@ -9,7 +9,7 @@ from hpcenv.errors import HpcenvError
 from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Progress
 from hpcenv.provision import existing
-from hpcenv.provision.prefix.damage import require_intact
+from hpcenv.provision.prefix.integrity import require_intact
 from hpcenv.spec.build import Build
 from hpcenv.spec.report import Check
 from hpcenv.spec.resources import Resources
@@ -56,7 +56,7 @@ def check_fit(
 def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
     """The build for a job. It must be intact, and fit some node that the request could get."""
     gpu = bool(request and request.gpu_request())
-    build = existing.for_gpu(workspace.usable_build(name), wanted=gpu)
+    build = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu)
     require_intact(build, workspace.builds, "folders")
     if request:
         targets = targets_for(workspace, request, gpu=gpu)

@@ -50,7 +50,7 @@ class InstallContext:
     tmp: Path
     mirrors: Mirrors = field(default_factory=Mirrors)
     network: Network = field(default_factory=Network)
-    kept: Path | None = None
+    wheel_folder: Path | None = None
     """The folder for wheels that cannot be downloaded again, or built again with the same contents."""
     other_caches: tuple[FileCache, ...] = ()
     variables: Mapping[str, str] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class InstallContext:
 
     @property
     def wheel_cache(self) -> FileCache:
-        return FileCache(self.kept) if self.kept else self.file_cache
+        return FileCache(self.wheel_folder) if self.wheel_folder else self.file_cache
 
     def find_cached(self, file: File | None) -> Path | None:
         for cache in (self.file_cache, self.wheel_cache, *self.other_caches):
@@ -102,7 +102,7 @@ class InstallContext:
         merged = {**os.environ, **limits, **(variables or {})}
         env = {name: value for name, value in merged.items() if value is not None}
         options.setdefault("timeout", TIMEOUT)
-        with on_few_cores(self.threads):
+        with limit_cores(self.threads):
             return process.run(command, check=False, env=env, tethered=True, **options)
 
     def ask_worker(self, module: str, request: Message, variables: Variables, watch: Watcher | None = None) -> Any:
@@ -134,7 +134,7 @@ def _last_message(output: str, kind: str) -> Any:
 
 
 @contextlib.contextmanager
-def on_few_cores(count: int | None) -> Iterator[None]:
+def limit_cores(count: int | None) -> Iterator[None]:
     """Limit the programs started in this block to `count` cores. Most libraries size their pools by that."""
     allowed = os.sched_getaffinity(0)
     if count is None or count >= len(allowed):

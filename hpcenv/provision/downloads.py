@@ -40,7 +40,7 @@ def fetch(package: Artifact, context: InstallContext) -> Path:
             return cached
     elif package.md5:
         key = f"md5-{package.md5}"
-        if file := context.file_cache.recall(key):
+        if file := context.file_cache.find_by_key(key):
             return context.file_cache.path(file)
     with context.scratch(context.cache / "pulls") as scratch:
         path = scratch / Path(package.file).name

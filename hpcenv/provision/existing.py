@@ -35,7 +35,9 @@ def _new_build(path: Path, build_id: str, modules: ModuleSetup | None, **fields:
     return Build(id=build_id, name=name, path=path, created=now, modules=modules, **fields)
 
 
-def of_prefix(folder: Path, build_id: str, modules: ModuleSetup | None = None, *, wants_gpu: bool = False) -> Build:
+def describe_prefix(
+    folder: Path, build_id: str, modules: ModuleSetup | None = None, *, wants_gpu: bool = False
+) -> Build:
     """Describe a conda environment or a venv. Only its metadata is read, so this works for a broken one too."""
     folder = folders.expand(folder)
     python = folder / "bin/python" if os.path.lexists(folder / "bin/python") else folder / "bin/python3"
@@ -61,7 +63,7 @@ def of_prefix(folder: Path, build_id: str, modules: ModuleSetup | None = None, *
     return _new_build(folder, build_id, modules, kind="conda", **fields)
 
 
-def for_gpu(build: Build, *, wanted: bool) -> Build:
+def as_gpu_build(build: Build, *, wanted: bool) -> Build:
     """Mark a build as a GPU build, if a GPU is wanted and its wheel uses any CUDA that it finds."""
     if not wanted or build.gpu or build.image:
         return build
@@ -101,7 +103,7 @@ def _architecture(program: Path) -> str | None:
     return machines.get(int.from_bytes(head[18:20], "little")) if head.startswith(b"\x7fELF") else None
 
 
-def of_image(
+def describe_image(
     file: Path, build_id: str, runtime_name: str | None, modules: ModuleSetup | None, context: InstallContext
 ) -> Build:
     file = folders.expand(file)

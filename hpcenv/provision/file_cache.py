@@ -39,7 +39,7 @@ class FileCache:
             temporary.replace(self.root / key)
         return file
 
-    def recall(self, key: str) -> File | None:
+    def find_by_key(self, key: str) -> File | None:
         """The file that was stored with this key, if it is still intact."""
         with contextlib.suppress(OSError):
             for path in (self.root / key).glob("[!.]*"):

@@ -91,7 +91,7 @@ def _damaged(path: Path, problem: str) -> InputError:
 
 
 @contextlib.contextmanager
-def opened(path: Path) -> Iterator[Reader]:
+def open_export(path: Path) -> Iterator[Reader]:
     if not path.is_file():
         raise InputError(f"there is no file {path}", fix="give the file that `hpcenv export` wrote")
     try:

@@ -14,7 +14,7 @@ from hpcenv.launch.job import run_job
 from hpcenv.progress import Progress
 from hpcenv.provision.container.runtime import runtime_variables
 from hpcenv.provision.context import InstallContext
-from hpcenv.provision.prefix.damage import file_checks
+from hpcenv.provision.prefix.integrity import file_checks
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hpcenv.files import read_end
 from hpcenv.launch.job import run_job
-from hpcenv.provision.context import on_few_cores
+from hpcenv.provision.context import limit_cores
 from hpcenv.spec.build import Build
 from hpcenv.spec.job import Job, JobFolder, Outcome
 from hpcenv.spec.report import Report
@@ -42,7 +42,7 @@ class Suite:
         stage = Stage(folder.path)
         try:
             job = self.make_job(folder, request)
-            with on_few_cores(self.workspace.context.threads if here else None):
+            with limit_cores(self.workspace.context.threads if here else None):
                 outcome = run_job(job, self.workspace, here=here, watch=lambda: self._activity(stage))
         finally:
             stage.delete_copies()

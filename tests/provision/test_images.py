@@ -29,7 +29,7 @@ DIGEST = "sha256:" + "a" * 64
     ],
 )
 def test_a_uri_goes_through_its_registrys_mirror(uri, location, name):
-    reference = references.parse(uri).through(MIRRORS)
+    reference = references.parse(uri).mirrored(MIRRORS)
     assert (str(reference), references.default_name(uri)) == (location, name)
     assert reference.plain_http == ("near" in location)
 

@@ -39,7 +39,7 @@ def fill(root: Path, url: str) -> None:
 
 def without_paths(export: Path, scratch: str) -> None:
     """An import reads none of the paths that its description holds."""
-    with tarball.opened(export) as reader:
+    with tarball.open_export(export) as reader:
         texts = {name: reader.text(name).replace(scratch, "/root-of-store") for name in reader.sums if "/" not in name}
         files = {name: Path(scratch, "cache", Path(name).name) for name in reader.sums if "/" in name}
         for name, path in files.items():

@@ -14,7 +14,7 @@ from hpcenv.provision.context import InstallContext, Watcher, WorkerError
 from hpcenv.provision.prefix import package_cache
 from hpcenv.provision.worker import Message
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import Artifact, SolveTarget
+from hpcenv.spec.packages import Artifact
 
 NETWORK_FIX = "check the channel's name and the network; behind a firewall, set mirrors.conda in the site profile"
 
@@ -25,9 +25,7 @@ def ask_rattler(verb: str, request: Message, context: InstallContext, watch: Wat
     return context.ask_worker("hpcenv.provision.conda.worker", request, connection.variables(), watch)
 
 
-def install_conda(
-    packages: Sequence[Artifact], prefix: Path, aim: SolveTarget, context: InstallContext
-) -> list[Artifact]:
+def install_conda(packages: Sequence[Artifact], prefix: Path, platform: str, context: InstallContext) -> list[Artifact]:
     """Download, check and link packages into `prefix`. Returns them with the fields that a lock left out."""
     package_cache.require_room(packages, prefix, context)
     packages = _with_hashes(packages, context)
@@ -40,7 +38,7 @@ def install_conda(
             raise package_cache.CorruptCacheError([package.name])
         records.append(package.model_dump() | {"url": path.as_uri() if path else package.url})
     request: Message = {"packages": records, "prefix": prefix, "cache": context.cache / "conda"}
-    request |= {"platform": aim.platform, "run_scripts": aim.platform == this_platform()}
+    request |= {"platform": platform, "run_scripts": platform == this_platform()}
     total = len(packages)
     with context.progress.task(f"installing {total} conda packages") as task:
         try:

@@ -21,25 +21,8 @@ from hpcenv.spec.frameworks import CONDA_VARIANTS, FRAMEWORK_PACKAGES, PYPI_NAME
 from hpcenv.spec.packages import Artifact, Request, SolveTarget, exact_version
 from hpcenv.spec.versions import major, release
 
-# For each package, the file and line that ask for it.
-Origins = Mapping[str, str]
 _ROUNDS = 30
 _ESSENTIAL = ("python", "cudatoolkit", "cudnn", "pytorch-cuda", *CONDA_VARIANTS, *FRAMEWORK_PACKAGES)
-
-
-def solve_conda(
-    request: Request, aim: SolveTarget, context: InstallContext, preferred: Sequence[Artifact], origins: Origins
-) -> list[Artifact]:
-    """Choose exact packages. The `preferred` ones are kept where the request allows."""
-    try:
-        with context.progress.task("solving conda packages"):
-            return _Solver(request, aim, context, preferred, origins).solve()
-    except WorkerError as error:
-        reason = _excerpt(error.message)
-        if error.kind == "InvalidMatchSpecError":
-            raise InputError(f"a conda package is miswritten: {reason}", fix="write it as `numpy=1.19`") from None
-        message = f"cannot read the conda channel: {reason}"
-        raise space.shortage_in(reason) or HpcenvError(message, fix=NETWORK_FIX) from None
 
 
 def _excerpt(message: str) -> str:
@@ -59,12 +42,14 @@ def _looser(spec: str) -> list[str]:
 
 
 @dataclass
-class _Solver:
+class CondaSolver:
     request: Request
-    aim: SolveTarget
+    target: SolveTarget
     context: InstallContext
     preferred: Sequence[Artifact]
-    origins: Origins
+    """Packages to keep, where the request allows."""
+    origins: Mapping[str, str]
+    """For each package, the file and line that ask for it."""
 
     def __post_init__(self) -> None:
         # Each spec of the request, and the form in which it is now tried.
@@ -73,6 +58,17 @@ class _Solver:
         self._name_of = {channels.url_of(name, self.context): name for name in [*self.request.channels, *named]}
 
     def solve(self) -> list[Artifact]:
+        try:
+            with self.context.progress.task("solving conda packages"):
+                return self._solve()
+        except WorkerError as error:
+            reason = _excerpt(error.message)
+            if error.kind == "InvalidMatchSpecError":
+                raise InputError(f"a conda package is miswritten: {reason}", fix="write it as `numpy=1.19`") from None
+            message = f"cannot read the conda channel: {reason}"
+            raise space.shortage_in(reason) or HpcenvError(message, fix=NETWORK_FIX) from None
+
+    def _solve(self) -> list[Artifact]:
         # A package that is pinned under pip: may come from conda too, as another's dependency.
         pip_pins = [f"{spec_name(line)}=={exact_version(line)}" for line in self.request.pip if ";" not in line]
         pip_pins = [pin for pin in pip_pins if re.fullmatch(r"[\w.-]+==[\d.]+", pin)]
@@ -113,20 +109,20 @@ class _Solver:
             cache = self.context.cache / f"repodata-{os.geteuid()}"
             cache.mkdir(mode=0o700, parents=True, exist_ok=True)
         request |= {"channels": list(self._name_of), "specs": list(map(self._qualified, specs))}
-        return ask_rattler(verb, request | {"platform": self.aim.platform, "cache": cache}, self.context)
+        return ask_rattler(verb, request | {"platform": self.target.platform, "cache": cache}, self.context)
 
     def _attempt(self, constraints: Sequence[str] = (), *, strict: bool = True) -> list[Artifact] | str:
         """Solve once. Returns the packages, or the solver's description of the conflict."""
-        usable = [old for old in self.preferred if old.subdir in (self.aim.platform, "noarch") and old.depends]
+        usable = [old for old in self.preferred if old.subdir in (self.target.platform, "noarch") and old.depends]
         located = channels.locate(usable, self.context)
         preferred = [old for old in located if (old.url or "").startswith(tuple(self._name_of))]
         try:
             answer = self._ask(
                 "solve",
                 list(self.specs.values()),
-                glibc=self.aim.glibc or platform.libc_ver()[1],
-                cuda=self.aim.cuda,
-                constraints=[*self.aim.constraints, *constraints],
+                glibc=self.target.glibc or platform.libc_ver()[1],
+                cuda=self.target.cuda,
+                constraints=[*self.target.constraints, *constraints],
                 preferred=[package.model_dump() for package in preferred],
                 strict=strict,
             )

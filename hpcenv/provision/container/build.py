@@ -36,7 +36,7 @@ def read_definition(path: Path, context: InstallContext) -> tuple[str, bool]:
     def use_mirror(stage: re.Match[str]) -> str:
         start, scheme, image = stage.groups()
         requested = None if "{{" in image else references.parse(f"{scheme.lower()}://{image}")
-        mirrored = requested and requested.through(context.mirrors.registries)
+        mirrored = requested and requested.mirrored(context.mirrors.registries)
         if mirrored is None or mirrored == requested:
             return stage[0]
         context.progress.note(f"using the site's mirror: {mirrored}")

@@ -32,7 +32,7 @@ def read_inventory(build: Build, context: InstallContext) -> Build:
     with context.progress.task("listing the image's packages"):
         # Root without all its capabilities, as in another container, needs a user namespace.
         for attempt in (build, unprivileged):
-            result = _run_sh(attempt, [_FIND_PYTHON, program], context)
+            result = run_sh(attempt, [_FIND_PYTHON, program], context)
             if _STARTED in result.stdout:
                 return _with_contents(attempt, result.stdout.partition(_STARTED)[2].strip(), context)
             errors.append(process.tail(result.stderr, lines=3))
@@ -57,12 +57,8 @@ def _with_contents(build: Build, output: str, context: InstallContext) -> Build:
     return build.model_copy(update=fields | {"gpu": gpu, "cuda": "image" if gpu else None})
 
 
-def output_of(build: Build, script: str, context: InstallContext) -> str:
-    """What a line of sh prints in an image that has been inspected."""
-    return _run_sh(build, [script], context).stdout
-
-
-def _run_sh(build: Build, arguments: list[str], context: InstallContext) -> subprocess.CompletedProcess[str]:
+def run_sh(build: Build, arguments: list[str], context: InstallContext) -> subprocess.CompletedProcess[str]:
+    """Run `sh -c ARGUMENTS` in an image."""
     command = run_command(activation_script(build), ["sh", "-c", *arguments])
     # An image that is unpacked to be run can be left behind if it fails to start.
     with context.scratch() as scratch:

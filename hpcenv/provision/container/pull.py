@@ -34,7 +34,7 @@ def find_source(uri: str, context: InstallContext, *, no_https: bool, download_m
     requested = references.parse(uri, plain_http=no_https)
     if requested is None:
         return ImageSource(uri, uri, no_https, allowance=allowance)
-    reference = requested.through(context.mirrors.registries)
+    reference = requested.mirrored(context.mirrors.registries)
     if reference != requested:
         context.progress.note(f"using the site's mirror: {reference}")
     with context.scratch() as scratch:
@@ -67,10 +67,10 @@ def pull_image(
         manifest = source.digest or _cached_digest(cache)
     if not target.is_file() or not is_image(target):
         raise HpcenvError(f"what came from {source.uri} is not a container image", fix="check the URI")
-    return seal_image(target, source.uri, manifest, runtime, context)
+    return finish_image(target, source.uri, manifest, runtime, context)
 
 
-def seal_image(file: Path, uri: str, manifest: str | None, runtime: Runtime, context: InstallContext) -> Image:
+def finish_image(file: Path, uri: str, manifest: str | None, runtime: Runtime, context: InstallContext) -> Image:
     """Make an image read-only, and record its checksum."""
     file.chmod(0o555)
     with context.progress.task("computing the image's checksum"):

@@ -32,7 +32,7 @@ class Reference:
         host = f"{self.host}/" if self.host else ""
         return f"{self.scheme}://{host}{self.repository}{version}"
 
-    def through(self, mirrors: Mapping[str, str]) -> "Reference":
+    def mirrored(self, mirrors: Mapping[str, str]) -> "Reference":
         """The same image in the site's mirror of its registry, if there is one."""
         mirror = mirrors.get(self.host or "default")
         if mirror is None:

@@ -18,7 +18,7 @@ from hpcenv.provision.prefix.contents import InstalledPackage, site_packages
 from hpcenv.spec.versions import at_least
 
 
-def add(prefix: Path, packages: list[InstalledPackage], context: InstallContext) -> None:
+def add_bytecode(prefix: Path, packages: list[InstalledPackage], context: InstallContext) -> None:
     """Link or compile the packages' bytecode. If Python fails, the check of imports reports that later."""
     sites = site_packages(prefix)
     python = sites[0].parent.name if sites else ""

@@ -8,9 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from hpcenv.errors import HpcenvError
+from hpcenv.files import digest
 from hpcenv.provision.prefix import contents
-from hpcenv.provision.prefix.contents import site_packages
+from hpcenv.spec.build import Build
+from hpcenv.spec.report import Check
 from hpcenv.store import files
+from hpcenv.store.builds import Builds
 
 Depth = Literal["folders", "files", "hashes"]
 # For each folder, the name, size and time of its files.
@@ -18,7 +22,7 @@ Listing = dict[str, list[tuple[str, int, int]]]
 Stats = dict[str, os.stat_result]
 
 
-def seal(prefix: Path) -> Stats:
+def make_read_only(prefix: Path) -> Stats:
     """Make every file read-only, since they are hard links into the cache. Returns their stats, except bytecode."""
     stats, pending = {}, [""]
     while pending:
@@ -44,7 +48,7 @@ def save(path: Path, prefix: Path, stats: Stats) -> None:
     for file, status in stats.items():
         folder, _, name = file.rpartition("/")
         folders.setdefault(folder, []).append((name, status.st_size, status.st_mtime_ns))
-    sites = [os.path.relpath(site, prefix.resolve()) for site in site_packages(prefix)]
+    sites = [os.path.relpath(site, prefix.resolve()) for site in contents.site_packages(prefix)]
     times = {folder: os.stat(f"{prefix}/{folder}").st_mtime_ns for folder in (*folders, *sites)}
     header = {"format": 1, "times": times, "odd": []}
     files.write_atomically(path, json.dumps(header) + "\n" + json.dumps(folders, separators=(",", ":")))
@@ -69,6 +73,37 @@ class Damage:
         return "; ".join(parts)
 
 
+def find_damage(build: Build, builds: Builds, depth: Depth = "files") -> Damage:
+    """Find a build's missing or changed files. The user may change an adopted environment, so that has none."""
+    if build.origin != "built":
+        return Damage()
+    stored, layout = build.stored, builds.layout_of(build.name)
+    if not stored.exists():
+        return Damage(missing=[str(stored)])
+    if not (build.pack or build.image):
+        return _examine(stored, layout.files(build.id), depth)
+    if build.pack and not build.pack.program.exists():
+        return Damage(missing=[str(build.pack.program)])
+    sha256 = build.pack.sha256 if build.pack else build.image and build.image.sif_sha256
+    touched = stored.stat().st_mtime_ns > layout.record(build.id).stat().st_mtime_ns
+    changed = (touched or depth == "hashes") and digest(stored) != sha256
+    return Damage(changed=[str(stored)] if changed else [])
+
+
+def file_checks(build: Build, builds: Builds) -> list[Check]:
+    if build.origin != "built":
+        return []
+    if damage := find_damage(build, builds):
+        return [Check.failed("files", str(damage), fix=f"run `hpcenv repair {build.name}`")]
+    return [Check.passed("files", "none is missing or changed")]
+
+
+def require_intact(build: Build, builds: Builds, depth: Depth = "files") -> None:
+    """Fail if a build is damaged. A job would find that out only after its wait in the queue."""
+    if damage := find_damage(build, builds, depth):
+        raise HpcenvError(f"{build.name} is damaged: {damage}", fix=f"run `hpcenv repair {build.name}`")
+
+
 def _has_time(folder: str, mtime: int) -> bool:
     try:
         return os.stat(folder).st_mtime_ns == mtime
@@ -76,7 +111,7 @@ def _has_time(folder: str, mtime: int) -> bool:
         return False
 
 
-def examine(prefix: Path, record: Path, depth: Depth) -> Damage:
+def _examine(prefix: Path, record: Path, depth: Depth) -> Damage:
     """Compare a build with its record.
 
     Depth `folders` looks only in folders whose time has changed, which finds all but an edit in place.
@@ -107,10 +142,10 @@ def examine(prefix: Path, record: Path, depth: Depth) -> Damage:
     return damage
 
 
-def accept(prefix: Path, record: Path) -> None:
+def accept_wrong_hashes(prefix: Path, record: Path) -> None:
     """Record the files of a new build that never had their package's hash, so that they do not count as damage."""
     head, _, body = record.read_text().partition("\n")
-    header = json.loads(head) | {"odd": examine(prefix, record, "hashes").changed}
+    header = json.loads(head) | {"odd": _examine(prefix, record, "hashes").changed}
     files.write_atomically(record, f"{json.dumps(header)}\n{body}")
 
 
@@ -127,7 +162,7 @@ def _wrong_hashes(prefix: Path, paths: set[str]) -> list[str]:
 def _added(prefix: Path, folders: Listing) -> list[str]:
     """What is new at the top of site-packages, where it could be imported. Programs keep caches elsewhere."""
     added = []
-    for site in site_packages(prefix):
+    for site in contents.site_packages(prefix):
         top = os.path.relpath(site, prefix.resolve())
         known = {row[0] for row in folders.get(top, [])} | {"__pycache__"}
         known |= {folder[len(top) + 1 :].partition("/")[0] for folder in folders if folder.startswith(f"{top}/")}

@@ -17,8 +17,7 @@ from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
 from hpcenv.provision import space
 from hpcenv.provision.context import InstallContext
-from hpcenv.provision.prefix import contents
-from hpcenv.provision.prefix.contents import InstalledPackage
+from hpcenv.provision.prefix.contents import InstalledPackage, has_listed_hash
 from hpcenv.provision.prefix.integrity import Stats
 from hpcenv.spec.packages import Artifact
 from hpcenv.store import files
@@ -111,7 +110,7 @@ def _is_complete(folder: Path) -> bool:
     return all(os.path.lexists(folder / path) for path in [*paths, "info/index.json"])
 
 
-def audit(prefix: Path, packages: list[InstalledPackage], stats: Stats, context: InstallContext) -> None:
+def check_files(prefix: Path, packages: list[InstalledPackage], stats: Stats, context: InstallContext) -> None:
     """Raise CorruptCacheError if a new build got files that were edited through another build, or deleted."""
     corrupt = []
     for package in packages:
@@ -127,7 +126,7 @@ def audit(prefix: Path, packages: list[InstalledPackage], stats: Stats, context:
             if path not in always_wrong and (status is None or edited or size not in (None, status.st_size)):
                 suspect = True
                 # A file that lies behind a link to a folder has no stats.
-                if not (contents.has_listed_hash(prefix, path, packages) if status else os.path.exists(prefix / path)):
+                if not (has_listed_hash(prefix, path, packages) if status else os.path.exists(prefix / path)):
                     wrong.append(path)
         if checked_at and wrong:
             corrupt.append(package)

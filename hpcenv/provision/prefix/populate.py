@@ -6,7 +6,7 @@ from pathlib import Path
 from hpcenv.errors import InputError
 from hpcenv.provision.conda import channels
 from hpcenv.provision.conda.install import install_conda
-from hpcenv.provision.conda.solve import solve_conda
+from hpcenv.provision.conda.solve import CondaSolver
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import contents
 from hpcenv.provision.pypi import venv
@@ -29,20 +29,20 @@ def populate(
     build_wheels: WheelBuilder | None = None,
 ) -> Solution:
     """Install the packages, and return them with their URLs. A new solution stays close to `earlier`."""
-    request, pins, aim = recipe.request, recipe.pins, recipe.aim
-    earlier = earlier or Solution(platform=aim.platform, request=request, packages=())
-    uv = Uv(prefix, request, aim, context, recipe.origins)
+    request, pins, target = recipe.request, recipe.pins, recipe.aim
+    earlier = earlier or Solution(platform=target.platform, request=request, packages=())
+    uv = Uv(prefix, request, target, context, recipe.origins)
     packages: list[Artifact] = []
     if recipe.venv:
         venv.create(uv, recipe.needs_python)
     elif pins:
-        packages = install_conda(channels.locate(pins.of("conda"), context), prefix, aim, context)
+        packages = install_conda(channels.locate(pins.of("conda"), context), prefix, target.platform, context)
     else:
-        solved = solve_conda(request, aim, context, earlier.of("conda"), recipe.origins)
-        packages = install_conda(solved, prefix, aim, context)
+        solved = CondaSolver(request, target, context, earlier.of("conda"), recipe.origins).solve()
+        packages = install_conda(solved, prefix, target.platform, context)
 
     def solution(wheels: Sequence[Artifact]) -> Solution:
-        return Solution(platform=aim.platform, request=request, packages=(*packages, *wheels))
+        return Solution(platform=target.platform, request=request, packages=(*packages, *wheels))
 
     if not (pins.of("pip") if pins else request.uses_pypi or recipe.sources):
         return solution([])

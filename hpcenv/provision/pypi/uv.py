@@ -39,14 +39,14 @@ class Uv:
 
     prefix: Path
     request: Request
-    aim: SolveTarget
+    target: SolveTarget
     context: InstallContext
     origins: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def python_runs(self) -> bool:
         """False for another architecture, and for a folder that is to go on top of an image's own Python."""
-        return self.aim.platform == this_platform() and (self.prefix / "bin/python").exists()
+        return self.target.platform == this_platform() and (self.prefix / "bin/python").exists()
 
     @property
     def site(self) -> Path:
@@ -69,11 +69,12 @@ class Uv:
         options = [f"--python={self.interpreter}"]
         if not self.python_runs:
             options.append(f"--python-version={self.site.parent.name.removeprefix('python')}")
-        if self.aim.platform != this_platform():
+        if self.target.platform != this_platform():
             options.append("--only-binary=:all:")
-        if self.aim.glibc:
-            minor = max((known for known in _MANYLINUX if known <= numbers(self.aim.glibc)[1]), default=_MANYLINUX[0])
-            options.append(f"--python-platform={architecture_of(self.aim.platform)}-manylinux_2_{minor}")
+        if self.target.glibc:
+            supported = [minor for minor in _MANYLINUX if minor <= numbers(self.target.glibc)[1]]
+            minor = max(supported, default=_MANYLINUX[0])
+            options.append(f"--python-platform={architecture_of(self.target.platform)}-manylinux_2_{minor}")
         return options
 
     def run(

@@ -32,7 +32,7 @@ def create(uv: Uv, python_spec: str | None) -> None:
         uv.run("venv", "--allow-existing", f"--python={python}", uv.prefix, scratch=scratch)
 
 
-def close(prefix: Path) -> None:
+def make_read_only(prefix: Path) -> None:
     """Make a venv's folders read-only. In a venv, pip and uv ignore EXTERNALLY-MANAGED."""
     for site in site_packages(prefix):
         (site / "__pycache__").mkdir(exist_ok=True)

@@ -30,7 +30,7 @@ def stored_wheel(file: File, context: InstallContext, built_from: str) -> Artifa
 
 def _cache_key(source: str, uv: Uv) -> str:
     python = uv.site.parent.name if uv.python_runs else "any"
-    return key_of(source, python, uv.aim.platform, uv.context.modules)
+    return key_of(source, python, uv.target.platform, uv.context.modules)
 
 
 def _build(source: Path, scratch: Path, uv: Uv) -> Path:
@@ -47,7 +47,7 @@ def _build(source: Path, scratch: Path, uv: Uv) -> Path:
 def wheel_from_folder(folder: Path, uv: Uv) -> Artifact:
     context, fingerprint = uv.context, git.fingerprint(folder)
     key = _cache_key(fingerprint, uv)
-    file = context.wheel_cache.recall(key)
+    file = context.wheel_cache.find_by_key(key)
     if not file:
         with context.scratch() as scratch, context.progress.task(f"building {folder}"):
             git.copy(folder, scratch / "source")
@@ -63,7 +63,7 @@ def with_wheel(package: Artifact, uv: Uv) -> Artifact:
         return package
     subdirectory = parse_qs(fragment).get("subdirectory", [""])[0]
     key = _cache_key(f"{package.commit or package.sha256} {subdirectory}", uv)
-    file = context.file_cache.recall(key)
+    file = context.file_cache.find_by_key(key)
     if not file:
         with context.scratch() as scratch, context.progress.task(f"building {package.name} from source"):
             if package.commit:
