@@ -16,7 +16,7 @@ from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Confirm
 from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build
-from hpcenv.spec.frameworks import framework_titles
+from hpcenv.spec.frameworks import FRAMEWORKS
 from hpcenv.spec.job import Array, Job, JobFolder, Step
 from hpcenv.spec.resources import Resources, megabytes
 from hpcenv.spec.roles import Role
@@ -43,7 +43,7 @@ def request_and_device(
 def runnable_build(name: str, request: Resources | None, workspace: Workspace, *, needs_framework: bool) -> Build:
     build = build_for_job(name, request, workspace, ignore_misfit=False)
     if not build.python or (needs_framework and not build.framework):
-        missing = framework_titles() if build.python else "Python 3.6 or later"
+        missing = " or ".join(row.title for row in FRAMEWORKS.values()) if build.python else "Python 3.6 or later"
         raise InputError(
             f"{name} has no {missing}", fix="use another environment; `hpcenv list` shows their frameworks"
         )
