@@ -1,6 +1,7 @@
 """Run an install as a Slurm job: the one kind of job that runs hpcenv itself."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -50,7 +51,9 @@ def install_in_job(spec: BuildSpec, workspace: Workspace, asked: Resources) -> B
     request_file, events = folder.path / "errand.json", _Events(folder.path / "events.jsonl", workspace)
     # Passed explicitly, since the job may start with none of this shell's variables.
     places = (f"HPCENV_HOME={workspace.layout.home}", f"HPCENV_CACHE={workspace.context.cache}")
-    command = ("env", *places, *folders.own_module("hpcenv.api.installer"), str(folder.path))
+    # The profile's variables are for the user's Python, and must not reach hpcenv's own.
+    python = [f"{name}={os.environ.get(name, '')}" for name in ("PYTHONHOME", "PYTHONPATH")]
+    command = ("env", *places, *python, *folders.own_module("hpcenv.api.installer"), str(folder.path))
     try:
         files.save(request_file, InstallRequest(order=spec, site=site))
         job = Job(steps=(Step(command=command),), resources=resources, folder=folder)

@@ -126,7 +126,8 @@ def test_create_as_job_builds_on_a_node(newcomer):
 
 
 def test_the_profile_can_send_installs_to_a_node_and_errors_come_back(newcomer):
-    site = newcomer.having(HPCENV_SITE=newcomer.write("strict.yaml", "install_as_job: true\n"))
+    profile = "install_as_job: true\nvariables: {PYTHONHOME: /for/another/python}\n"
+    site = newcomer.having(HPCENV_SITE=newcomer.write("strict.yaml", profile))
     site.write("wrong.yml", "dependencies: [no-such-package-at-all]\n")
     done = site.hpcenv("create", "wrong.yml", status=2)
     assert "as the profile strict says" in done.stderr
