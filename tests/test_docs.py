@@ -136,3 +136,15 @@ def test_the_example_of_an_overridden_template(mirror, tmp_path):
     variables = os.environ | {"HOME": str(tmp_path), "PATH": f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}"}
     output = subprocess.check_output(["bash", "-ec", example], env=variables, text=True)
     assert output == "environment my-project\n"
+
+
+def test_the_files_and_names_that_the_development_page_gives_exist():
+    root = Path(__file__).parents[1]
+    text = (root / "docs/development.md").read_text().partition("## Architecture")[2].partition("## Glossary")[0]
+    paths = [
+        path for path in re.findall(r"`([\w/.]+\.(?:py|toml|j2|txt))`", text) if "/" in path and "NAME" not in path
+    ]
+    assert len(paths) > 20
+    assert [path for path in paths if not (root / path).exists() and not (root / "hpcenv" / path).exists()] == []
+    for name, path in re.findall(r"`(\w+)` in `([\w/]+\.py)`", text):
+        assert name in (root / "hpcenv" / path).read_text()
