@@ -2,17 +2,19 @@
 
 import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Sequence
-from typing import Annotated, Literal
+from inspect import Parameter, Signature, signature
+from typing import Annotated, Any, Literal, TypedDict
 
 import typer
+from typer._click.globals import get_current_context
 
 import hpcenv
 from hpcenv import folders
+from hpcenv.cli import terminal
 from hpcenv.store.layout import Layout
 
-CommandFunction = Callable[..., None]
+CommandFunction = Callable[..., int | None]
 GENERAL = "General options"
 SLURM = "Slurm options (the same as for sbatch)"
 _TARGET = "Describe a node, to use instead of this cluster's nodes"
@@ -50,8 +52,7 @@ def environment_names() -> list[str]:
 
 Name = Annotated[str, name_argument("NAME", "An environment, from `hpcenv list`.")]
 Command = Annotated[list[str], argument("-- COMMAND...", "The command to run, with its own options.")]
-Json = Annotated[bool, flag("--json", "Print the result as JSON.", group=GENERAL)]
-Site = Annotated[str | None, option("NAME|FILE", "Use this site profile (the cluster's settings).", group=GENERAL)]
+_Json = Annotated[bool, flag("--json", "Print the result as JSON.", group=GENERAL)]
 NewName = Annotated[str | None, option("NAME", "The name of the new environment.", "--name")]
 Modules = Annotated[list[str] | None, option("MODULE", "Also load this module. Can be repeated.", "--module")]
 Binds = Annotated[list[str] | None, option("DIR[:DEST]", "Mount a folder in the container. Can be repeated.", "--bind")]
@@ -75,11 +76,12 @@ AtOnce = Annotated[int, option("N", "Queue at most N jobs at a time.", min=1)]
 Deadline = Annotated[float, option("MINUTES", "Cancel a job that waits this long in the queue.", min=0)]
 
 # Each has the parameter's name, the value's name, the help, and any flags that do not follow from the name.
+_SITE_OPTION = ("site", "NAME|FILE", "Use this site profile (the cluster's settings).")
 _TARGET_OPTIONS = (
     ("gpu", "MODEL", "A GPU model, such as v100, or a compute capability, such as 7.0."),
     ("driver", "VERSION", "The version of the NVIDIA driver."),
     ("glibc", "VERSION", "The version of the C library."),
-    ("arch", "x86_64|aarch64", "The CPU architecture."),
+    ("architecture", "x86_64|aarch64", "The CPU architecture.", "--arch"),
 )
 _SLURM_OPTIONS = (
     ("partition", "NAME", "The partition. Default: the cluster chooses.", "--partition", "-p"),
@@ -100,39 +102,55 @@ _SLURM_OPTIONS = (
 )
 
 
-def expand_groups(command: CommandFunction) -> CommandFunction:
-    """Turn a command's parameter `target` into --gpu, --driver and so on, and `resources` into Slurm's options."""
-    command = _expand(command, "target", _target, _TARGET, _TARGET_OPTIONS)
-    return _expand(command, "resources", _resources, SLURM, _SLURM_OPTIONS)
-
-
-def _expand(
-    command: CommandFunction, replaced: str, combine: Callable[..., object], group: str, rows: Sequence[Sequence[str]]
-) -> CommandFunction:
-    """Replace one parameter with a group of options. `combine` turns their values into the value of the parameter."""
-    parameters = dict(inspect.signature(command).parameters)
-    if parameters.pop(replaced, None) is None:
-        return command
-    for name, value_name, text, *flags in rows:
-        kind = list[str] | None if name == "sbatch" else str | None
-        annotation = Annotated[kind, option(value_name, text, *flags, group=group)]  # type: ignore[valid-type]
-        parameters[name] = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+def add_shared_options(command: CommandFunction, *, site: bool, json: bool) -> CommandFunction:
+    """Add --site and --json. A parameter `target` becomes --gpu and so on, and `resources` becomes Slurm's options."""
+    own = signature(command).parameters
+    parameters = [parameter for parameter in own.values() if parameter.name not in ("target", "resources")]
+    if "target" in own:
+        parameters += [_parameter(_TARGET, *row) for row in _TARGET_OPTIONS]
+    if "resources" in own:
+        parameters += [_parameter(SLURM, *row) for row in _SLURM_OPTIONS]
+    if site:
+        parameters.append(_parameter(GENERAL, *_SITE_OPTION))
+    if json:
+        parameters.append(Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=_Json))
 
     @functools.wraps(command)
-    def wrapper(**values: object) -> None:
-        values[replaced] = combine(**{name: values.pop(name) for name, *_ in rows})
-        command(**values)
+    def wrapper(**values: object) -> int | None:
+        if "resources" in own:
+            values["resources"] = hpcenv.Resources.from_flags(**_given(_SLURM_OPTIONS, values))
+        if given := _given(_TARGET_OPTIONS, values):
+            values["target"] = hpcenv.imagined_target(**given)
+        return command(**{name: values.get(name) for name in own})
 
-    wrapper.__signature__ = inspect.Signature([*parameters.values()])  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
+    wrapper.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
 
 
-def _resources(**values: str | list[str] | None) -> "hpcenv.Resources":
-    return hpcenv.Resources.from_flags(**{name: value for name, value in values.items() if value is not None})
+def _parameter(group: str, name: str, value_name: str, text: str, *flags: str) -> Parameter:
+    kind = list[str] | None if name == "sbatch" else str | None
+    annotation = Annotated[kind, option(value_name, text, *flags, group=group)]  # type: ignore[valid-type]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-def _target(gpu: str | None, driver: str | None, glibc: str | None, arch: str | None) -> "hpcenv.Target | None":
-    if all(value is None for value in (gpu, driver, glibc, arch)):
-        return None
-    return hpcenv.imagined_target(gpu=gpu, driver=driver, glibc=glibc, architecture=arch)
+def _given(rows: Sequence[Sequence[str]], values: dict[str, object]) -> dict[str, Any]:
+    return {name: values[name] for name, *_ in rows if values.get(name) is not None}
+
+
+class _SiteAndProgress(TypedDict):
+    site: str | None
+    progress: terminal.TerminalProgress
+
+
+def chosen_site() -> str | None:
+    return get_current_context().params.get("site")
+
+
+def wants_json() -> bool:
+    return bool(get_current_context().params.get("as_json"))
+
+
+def site_and_progress() -> _SiteAndProgress:
+    """The two arguments that nearly every function of the API takes."""
+    return {"site": chosen_site(), "progress": terminal.progress}

@@ -3,7 +3,7 @@
 import pytest
 
 from hpcenv.api.explain import explain
-from hpcenv.cli.views.explain import explanation
+from hpcenv.cli.views.verify import explanation
 from hpcenv.launch import history
 from hpcenv.spec.report import Check
 

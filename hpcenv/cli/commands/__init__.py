@@ -1,4 +1,4 @@
-"""The commands. Each is a function that calls the API and prints the result. Its docstring is its help."""
+"""The commands. Each calls the API, prints the result and may return an exit status. Its docstring is its help."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,7 +9,7 @@ import hpcenv
 from hpcenv import command_log
 from hpcenv.cli import terminal
 from hpcenv.cli.commands import bench, create, environments, jobs, run, site, verify
-from hpcenv.cli.options import CommandFunction, expand_groups
+from hpcenv.cli.options import CommandFunction, add_shared_options
 from hpcenv.cli.usage import VERBOSE_FLAGS, Command, Group
 
 _CLUSTER = "Examine the cluster and measure speed"
@@ -28,6 +28,8 @@ _COMMANDS: dict[str, tuple[CommandFunction, ...]] = {
     "Copy an environment to another machine": (environments.lock, environments.export, environments.import_),
     _CLUSTER: (verify.gpus,),
 }  # fmt: skip
+_WITHOUT_SITE = (create.recipes, verify.gpus, site.init)
+_WITHOUT_JSON = (run.run, jobs.shell)
 
 
 def app_for(name: str) -> typer.Typer:
@@ -50,7 +52,8 @@ def app_for(name: str) -> typer.Typer:
 
 def _register(app: typer.Typer, functions: Sequence[CommandFunction], heading: str) -> None:
     for function in functions:
-        app.command(_name_of(function), cls=Command, rich_help_panel=heading)(expand_groups(function))
+        command = add_shared_options(function, site=function not in _WITHOUT_SITE, json=function not in _WITHOUT_JSON)
+        app.command(_name_of(function), cls=Command, rich_help_panel=heading)(command)
 
 
 def _name_of(function: CommandFunction) -> str:

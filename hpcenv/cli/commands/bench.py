@@ -7,8 +7,8 @@ import typer
 
 import hpcenv
 from hpcenv.cli import options, views
-from hpcenv.cli.options import argument, flag, name_argument, option
-from hpcenv.cli.terminal import confirm, progress
+from hpcenv.cli.options import argument, flag, name_argument, option, site_and_progress
+from hpcenv.cli.terminal import confirm
 from hpcenv.errors import InputError
 
 _SELECTOR_HELP = "An environment, run or node, or KEY=VALUE, such as model=vgg16 or since=2026-01-31."
@@ -57,9 +57,7 @@ def run(
     wait: Annotated[bool, typer.Option(help="Wait for the results (the default), or return at once.")] = True,
     local: options.Local = False,
     binds: options.Binds = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
-) -> None:
+) -> int:
     """Measure training speed in a job, and save the results."""
     batch_sizes = [_parse_batch_size(text) for text in _split_commas(batch_size)] or [32]
     # run_benchmark rejects any other text.
@@ -69,10 +67,10 @@ def run(
         batch_sizes=batch_sizes, num_batches=num_batches, warmup=warmup, passes=passes, learning_rate=learning_rate,
         data_format=axes, device=device, threads=threads, trainers=trainers, repeat=repeat, at_once=at_once,
         each_node=each_node, confirm=None if yes else confirm, wait=wait, local=local,
-        resources=resources, binds=binds or (), site=site, progress=progress,
+        resources=resources, binds=binds or (), **site_and_progress(),
     )  # fmt: skip
-    views.show(result, views.bench.run, as_json)
-    raise typer.Exit(0 if result.ok else 1)
+    views.show(result, views.bench.run)
+    return 0 if result.ok else 1
 
 
 def list_(
@@ -80,18 +78,16 @@ def list_(
     model: Annotated[str | None, option("NAME,...", "Show only these models.")] = None,
     last: Annotated[int | None, _count("Show only the newest N results.")] = None,
     as_csv: Annotated[bool, flag("--csv", "Print the results as CSV.")] = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """List the saved results, oldest first."""
     terms = list(selectors or ())
     if model:
         terms.append(f"model={model.replace(',', '|')}")
-    listing = hpcenv.list_benchmarks(*terms, last=last, site=site, progress=progress)
-    if as_csv and not as_json:
+    listing = hpcenv.list_benchmarks(*terms, last=last, **site_and_progress())
+    if as_csv and not options.wants_json():
         sys.stdout.write(hpcenv.benchmarks_as_csv(listing))
     else:
-        views.show(listing, views.bench.listing, as_json)
+        views.show(listing, views.bench.listing)
 
 
 def compare(
@@ -99,45 +95,37 @@ def compare(
     candidate: Annotated[str | None, argument("[CANDIDATE]", "The new results. Default: from the last run.")] = None,
     tolerance: Annotated[float, option("PERCENT", "Ignore differences below this percentage.", min=0, max=99)] = 10,
     strict: Annotated[bool, flag("--fail-on-regression", "Exit with status 1 if CANDIDATE is slower.")] = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
-) -> None:
+) -> int:
     """Compare the speed and settings of two sets of results."""
-    result = hpcenv.compare_benchmarks(baseline, candidate, tolerance=tolerance / 100, site=site, progress=progress)
-    views.show(result, views.bench.comparison, as_json)
-    raise typer.Exit(1 if strict and result.regression else 0)
+    result = hpcenv.compare_benchmarks(baseline, candidate, tolerance=tolerance / 100, **site_and_progress())
+    views.show(result, views.bench.comparison)
+    return 1 if strict and result.regression else 0
 
 
 def report(
     selectors: Selectors = None,
     output: Annotated[str, option("FILE", "The file to write.", "--output", "-o")] = "benchmarks.html",
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Write an HTML page with charts. It works offline."""
-    page = hpcenv.report_benchmarks(output, *selectors or (), site=site, progress=progress)
-    views.show(page, views.bench.report, as_json)
+    page = hpcenv.report_benchmarks(output, *selectors or (), **site_and_progress())
+    views.show(page, views.bench.report)
 
 
 def export(
     output: Annotated[str, option("FILE|DIR", "Where to add the results. Nothing is replaced.", "--output", "-o")],
     selectors: Selectors = None,
     identify: Annotated[bool, flag("--identify", "Include user names, host names and paths.")] = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Copy results to a file or folder. Nothing is uploaded."""
-    result = hpcenv.export_benchmarks(output, *selectors or (), identify=identify, site=site, progress=progress)
-    views.show(result, views.bench.added, as_json)
+    result = hpcenv.export_benchmarks(output, *selectors or (), identify=identify, **site_and_progress())
+    views.show(result, views.bench.added)
 
 
 def import_(
     sources: Annotated[list[str], argument("FILE|DIR...", "Files or folders from `hpcenv bench export`.")],
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Add exported results to yours. Duplicates are skipped."""
-    views.show(hpcenv.import_benchmarks(*sources, site=site, progress=progress), views.bench.added, as_json)
+    views.show(hpcenv.import_benchmarks(*sources, **site_and_progress()), views.bench.added)
 
 
 HELP = "Measure and compare training speed, and find slow nodes."
@@ -156,12 +144,10 @@ def classify(
     device: options.Device = None,
     local: options.Local = False,
     binds: options.Binds = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Label images with a pretrained model, in a job."""
     result = hpcenv.classify(
         name, images, model=model, labels=labels, top=top, size=size, scale=scale, device=device, local=local,
-        resources=resources, binds=binds or (), site=site, progress=progress,
+        resources=resources, binds=binds or (), **site_and_progress(),
     )  # fmt: skip
-    views.show(result, views.bench.classification, as_json)
+    views.show(result, views.bench.classification)

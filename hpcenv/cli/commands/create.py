@@ -2,18 +2,16 @@
 
 from typing import Annotated, Literal
 
-import typer
-
 import hpcenv
 from hpcenv.cli import options, views
-from hpcenv.cli.options import argument, flag, option
+from hpcenv.cli.options import argument, flag, option, site_and_progress
 from hpcenv.cli.terminal import progress
 
 
-def recipes(as_json: options.Json = False) -> None:
+def recipes() -> None:
     """List the recipes (ready-made lists of packages)."""
     listing = hpcenv.list_recipes()
-    views.show(listing, views.environments.recipes, as_json)
+    views.show(listing, views.environments.recipes)
     for problem in listing.problems:
         progress.warn(problem)
 
@@ -34,25 +32,24 @@ def create(
     dry_run: Annotated[bool, flag("--dry-run", "Only list the packages. This needs no network.")] = False,
     ignore_misfit: options.IgnoreMisfit = False,
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
-) -> None:
+) -> int:
     """Create an environment from conda and pip packages."""
     if dry_run:
         plan = hpcenv.plan(
             recipe, name=name, modules=modules or (), cuda=cuda, python=python, as_of=as_of, pack=pack, solve=solve,
-            resources=resources, target=target, ignore_misfit=ignore_misfit, site=site, progress=progress,
+            resources=resources, target=target, ignore_misfit=ignore_misfit, **site_and_progress(),
         )  # fmt: skip
-        views.show(plan, views.environments.plan, as_json)
-        return
+        views.show(plan, views.environments.plan)
+        return 0
     environment = hpcenv.create(
         recipe, name=name, modules=modules or (), cuda=cuda, python=python, as_of=as_of, pack=pack, solve=solve,
         force=force, as_job=as_job, verify=verify,
-        resources=resources, target=target, ignore_misfit=ignore_misfit, site=site, progress=progress,
+        resources=resources, target=target, ignore_misfit=ignore_misfit, **site_and_progress(),
     )  # fmt: skip
-    views.show(environment, views.environments.ready, as_json)
+    views.show(environment, views.environments.ready)
     if environment.verification and not environment.verification.ok:
-        raise typer.Exit(1)
+        return 1
+    return 0
 
 
 def pull_container(
@@ -63,8 +60,6 @@ def pull_container(
     no_https: options.NoHttps = False,
     force: options.Force = False,
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Download a container image (Apptainer or Singularity)."""
     environment = hpcenv.pull_container(
@@ -75,10 +70,9 @@ def pull_container(
         force=force,
         as_job=as_job,
         resources=resources,
-        site=site,
-        progress=progress,
+        **site_and_progress(),
     )
-    views.show(environment, views.environments.ready, as_json)
+    views.show(environment, views.environments.ready)
 
 
 def build_container(
@@ -95,16 +89,14 @@ def build_container(
     force: options.Force = False,
     ignore_misfit: options.IgnoreMisfit = False,
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Build a container image from a recipe or a .def file."""
     environment = hpcenv.build_container(
         source, name=name, base=base, python=python, as_of=as_of, modules=modules or (), solve=solve,
         no_https=no_https, force=force, as_job=as_job,
-        resources=resources, target=target, ignore_misfit=ignore_misfit, site=site, progress=progress,
+        resources=resources, target=target, ignore_misfit=ignore_misfit, **site_and_progress(),
     )  # fmt: skip
-    views.show(environment, views.environments.ready, as_json)
+    views.show(environment, views.environments.ready)
 
 
 def adopt(
@@ -113,11 +105,9 @@ def adopt(
     image: options.Image = None,
     modules: options.Modules = None,
     force: options.Force = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Register an environment or image that you already have."""
     environment = hpcenv.adopt(
-        name, prefix=prefix, image=image, modules=modules or (), force=force, site=site, progress=progress
+        name, prefix=prefix, image=image, modules=modules or (), force=force, **site_and_progress()
     )
-    views.show(environment, views.environments.ready, as_json)
+    views.show(environment, views.environments.ready)

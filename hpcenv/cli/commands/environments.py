@@ -4,21 +4,21 @@ from typing import Annotated, Literal
 
 import hpcenv
 from hpcenv.cli import options, views
-from hpcenv.cli.options import argument, flag, option
+from hpcenv.cli.options import argument, flag, option, site_and_progress
 from hpcenv.cli.terminal import progress
 
 
-def list_(site: options.Site = None, as_json: options.Json = False) -> None:
+def list_() -> None:
     """List your environments."""
-    listing = hpcenv.list_environments(site=site)
-    views.show(listing, views.environments.listing, as_json)
+    listing = hpcenv.list_environments(site=options.chosen_site())
+    views.show(listing, views.environments.listing)
     for problem in listing.problems:
         progress.warn(problem)
 
 
-def info(name: options.Name, site: options.Site = None, as_json: options.Json = False) -> None:
+def info(name: options.Name) -> None:
     """Show an environment's packages, builds and last test."""
-    views.show(hpcenv.info(name, site=site), views.environments.info, as_json)
+    views.show(hpcenv.info(name, site=options.chosen_site()), views.environments.info)
 
 
 def add(
@@ -27,17 +27,13 @@ def add(
     resources: "hpcenv.Resources",
     from_pip: Annotated[bool | None, flag("--pip/--conda", "Install them with pip, or with conda.")] = None,
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Add packages to an environment. This makes a new build."""
     manager: Literal["pip", "conda"] | None = None
     if from_pip is not None:
         manager = "pip" if from_pip else "conda"
-    result = hpcenv.add(
-        name, packages, manager=manager, as_job=as_job, resources=resources, site=site, progress=progress
-    )
-    views.show(result, views.environments.ready, as_json)
+    result = hpcenv.add(name, packages, manager=manager, as_job=as_job, resources=resources, **site_and_progress())
+    views.show(result, views.environments.ready)
 
 
 def rollback(
@@ -45,65 +41,55 @@ def rollback(
     resources: "hpcenv.Resources",
     to: Annotated[str | None, option("BUILD", "Go to this build, from `hpcenv info NAME`.")] = None,
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Go back to the previous build of an environment."""
-    environment = hpcenv.rollback(name, to=to, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(environment, views.environments.ready, as_json)
+    environment = hpcenv.rollback(name, to=to, as_job=as_job, resources=resources, **site_and_progress())
+    views.show(environment, views.environments.ready)
 
 
 def repair(
     name: options.Name,
     resources: "hpcenv.Resources",
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Reinstall an environment if files are missing or changed."""
-    environment = hpcenv.repair(name, as_job=as_job, resources=resources, site=site, progress=progress)
-    views.show(environment, views.environments.ready, as_json)
+    environment = hpcenv.repair(name, as_job=as_job, resources=resources, **site_and_progress())
+    views.show(environment, views.environments.ready)
 
 
-def remove(name: options.Name, site: options.Site = None, as_json: options.Json = False) -> None:
+def remove(name: options.Name) -> None:
     """Delete an environment. Builds that a job uses are kept."""
-    views.show(hpcenv.remove(name, site=site, progress=progress), views.environments.removal, as_json)
+    views.show(hpcenv.remove(name, **site_and_progress()), views.environments.removal)
 
 
 def clean(
     keep_cache: Annotated[bool, flag("--keep-cache", "Do not delete downloaded packages.")] = False,
     dry_run: Annotated[bool, flag("--dry-run", "Only show what would be deleted.")] = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Free disk space: delete unused builds and packages."""
-    result = hpcenv.clean(keep_cache=keep_cache, dry_run=dry_run, site=site, progress=progress)
-    views.show(result, views.environments.cleaning, as_json)
+    result = hpcenv.clean(keep_cache=keep_cache, dry_run=dry_run, **site_and_progress())
+    views.show(result, views.environments.cleaning)
 
 
 def lock(
     name: options.Name,
     output: Annotated[str | None, option("FILE", "Write a file, such as conda-lock.yml.", "-o", "--output")] = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Print the exact packages, in the format of conda-lock."""
-    written = hpcenv.lock(name, None if output == "-" else output, site=site, progress=progress)
-    if written.file or as_json:
-        views.show(written, views.environments.lock, as_json)
+    written = hpcenv.lock(name, None if output == "-" else output, **site_and_progress())
+    if written.file or options.wants_json():
+        views.show(written, views.environments.lock)
     else:
-        views.show_script(name, written.text or "", as_json=False)
+        views.show_script(name, written.text or "")
 
 
 def export(
     name: options.Name,
     output: Annotated[str, option("FILE", "The file to write, such as NAME.tar.", "-o", "--output")],
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Save an environment and its packages as one file."""
-    written = hpcenv.export_environment(name, output, site=site, progress=progress)
-    views.show(written, views.environments.export, as_json)
+    written = hpcenv.export_environment(name, output, **site_and_progress())
+    views.show(written, views.environments.export)
 
 
 def import_(
@@ -119,8 +105,6 @@ def import_(
     force: options.Force = False,
     ignore_misfit: options.IgnoreMisfit = False,
     as_job: options.AsJob = False,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Install an exported file. This needs no network."""
     environment = hpcenv.import_environment(
@@ -133,7 +117,6 @@ def import_(
         ignore_misfit=ignore_misfit,
         as_job=as_job,
         resources=resources,
-        site=site,
-        progress=progress,
+        **site_and_progress(),
     )
-    views.show(environment, views.environments.ready, as_json)
+    views.show(environment, views.environments.ready)

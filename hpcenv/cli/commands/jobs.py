@@ -7,8 +7,8 @@ import typer
 
 import hpcenv
 from hpcenv.cli import options, views
-from hpcenv.cli.options import argument, environment_names, flag, name_argument, option
-from hpcenv.cli.terminal import print_lines, progress
+from hpcenv.cli.options import argument, environment_names, flag, name_argument, option, site_and_progress
+from hpcenv.cli.terminal import print_lines
 from hpcenv.errors import InputError
 
 JobId = Annotated[str, argument("JOB", "A job id, from `hpcenv jobs`.")]
@@ -46,29 +46,27 @@ def submit(
     env: Annotated[str | None, _ENV] = None,
     data: Annotated[str | None, option("DIR", "Set $HPCENV_DATA to this folder.", group=_JOB_FILE)] = None,
     settings: Annotated[list[str] | None, option("NAME=VALUE", "Set a variable.", "--set", group=_JOB_FILE)] = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Run a command or a job file as a Slurm job."""
     if dependency:
         resources = resources.over(hpcenv.Resources.from_flags(sbatch=[f"--dependency={dependency}"]))
-    output = None if as_json else views.jobs.write_log
+    output = None if options.wants_json() else views.jobs.write_log
     if command:
         _reject({"--env": env, "--data": data, "--set": settings}, used_with="a command")
         job = hpcenv.submit(
             subject, command, array=array, requeue=requeue, signal_before=signal_before, max_requeues=max_requeues,
             resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
-            dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, site=site, progress=progress,
+            dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, **site_and_progress(),
         )  # fmt: skip
     else:
         _reject({"--array": array, "--requeue": requeue}, used_with="a job file")
         job = hpcenv.submit_file(
             subject, environment=env, data=data, variables=_parse_variables(settings or []),
             resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
-            dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, site=site, progress=progress,
+            dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, **site_and_progress(),
         )  # fmt: skip
-    if as_json or not job.ended:
-        views.show(job, views.jobs.submitted, as_json)
+    if options.wants_json() or not job.ended:
+        views.show(job, views.jobs.submitted)
     else:
         print_lines(views.jobs.ended(job))
     if job.ended and job.state != "COMPLETED":
@@ -92,11 +90,9 @@ def _parse_variables(settings: list[str]) -> dict[str, str]:
 
 def jobs(
     last: Annotated[int | None, option("N", "Show only the last N of the jobs that have ended.", min=0)] = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """List the jobs that hpcenv submitted, and their states."""
-    views.show(hpcenv.list_jobs(last=last, site=site, progress=progress), views.jobs.listing, as_json)
+    views.show(hpcenv.list_jobs(last=last, **site_and_progress()), views.jobs.listing)
 
 
 def logs(
@@ -105,8 +101,6 @@ def logs(
     task: Annotated[str | None, option("INDEX|NAME", "Only this array index, role, or task such as worker-0.")] = None,
     only_stdout: Annotated[bool | None, flag("--stdout/--stderr", "Print only this stream, on stdout.")] = None,
     last: Annotated[int | None, option("N", "Print only the last N lines.", "--tail", "-n", min=0)] = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Print a job's output on stdout, and its errors on stderr."""
     stream: Literal["stdout", "stderr"] | None = None
@@ -116,17 +110,14 @@ def logs(
     def write(source: str, data: bytes) -> None:
         views.jobs.write_log("stdout" if stream else source, data)
 
-    output = None if as_json else write
-    result = hpcenv.logs(
-        job, task=task, stream=stream, last=last, follow=follow, output=output, site=site, progress=progress
-    )
-    if as_json:
-        views.show_json(result)
+    output = None if options.wants_json() else write
+    result = hpcenv.logs(job, task=task, stream=stream, last=last, follow=follow, output=output, **site_and_progress())
+    views.show(result)
 
 
-def cancel(job: JobId, site: options.Site = None, as_json: options.Json = False) -> None:
+def cancel(job: JobId) -> None:
     """Cancel a job, or one task of a job array, such as 123_4."""
-    views.show(hpcenv.cancel(job, site=site, progress=progress), views.jobs.status, as_json)
+    views.show(hpcenv.cancel(job, **site_and_progress()), views.jobs.status)
 
 
 def shell(
@@ -137,22 +128,21 @@ def shell(
     local: options.Local = False,
     ignore_misfit: options.IgnoreMisfit = False,
     binds: options.Binds = None,
-    site: options.Site = None,
 ) -> None:
     """Open a shell in an environment, on a compute node."""
     status = hpcenv.shell(
         name, keep=keep, idle_minutes=idle, local=local, ignore_misfit=ignore_misfit,
-        resources=resources, binds=binds or (), site=site, progress=progress,
+        resources=resources, binds=binds or (), **site_and_progress(),
     )  # fmt: skip
     sys.exit(status)
 
 
-def attach(job: JobId, site: options.Site = None, as_json: options.Json = False) -> None:
+def attach(job: JobId) -> None:
     """Connect again to a job from `shell --keep` or `serve`."""
-    result = hpcenv.attach(job, site=site, progress=progress)
+    result = hpcenv.attach(job, **site_and_progress())
     if isinstance(result, int):
         sys.exit(result)
-    views.show(result, views.jobs.service, as_json)
+    views.show(result, views.jobs.service)
 
 
 def serve(
@@ -162,11 +152,9 @@ def serve(
     logdir: Annotated[str | None, option("DIR", "The logs for TensorBoard. Default: the current folder.")] = None,
     local: options.Local = False,
     binds: options.Binds = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Start JupyterLab or TensorBoard on a compute node."""
     job = hpcenv.serve(
-        service, name, resources=resources, logdir=logdir, binds=binds or (), local=local, site=site, progress=progress
+        service, name, resources=resources, logdir=logdir, binds=binds or (), local=local, **site_and_progress()
     )
-    views.show(job, views.jobs.submitted, as_json)
+    views.show(job, views.jobs.submitted)

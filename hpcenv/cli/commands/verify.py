@@ -2,12 +2,10 @@
 
 from typing import Annotated
 
-import typer
-
 import hpcenv
 from hpcenv.cli import options, views
-from hpcenv.cli.options import argument, flag, name_argument, option
-from hpcenv.cli.terminal import confirm, progress
+from hpcenv.cli.options import argument, flag, name_argument, option, site_and_progress
+from hpcenv.cli.terminal import confirm
 
 
 def check(
@@ -15,13 +13,11 @@ def check(
     resources: "hpcenv.Resources",
     target: "hpcenv.Target | None",
     modules: options.Modules = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
-) -> None:
+) -> int:
     """Check that the packages fit the GPUs, without a job."""
-    fit = hpcenv.check(subject, resources=resources, target=target, modules=modules or (), site=site, progress=progress)
-    views.show(fit, views.verify.fit, as_json)
-    raise typer.Exit(0 if fit.ok else 1)
+    fit = hpcenv.check(subject, resources=resources, target=target, modules=modules or (), **site_and_progress())
+    views.show(fit, views.verify.fit)
+    return 0 if fit.ok else 1
 
 
 def verify(
@@ -40,9 +36,7 @@ def verify(
     yes: options.Yes = False,
     junit: Annotated[str | None, option("FILE", "Also write the results as JUnit XML.")] = None,
     binds: options.Binds = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
-) -> None:
+) -> int:
     """Test by training in a job. For a GPU, add --gres gpu:1."""
     result = hpcenv.verify_environments(
         names or (),
@@ -57,28 +51,24 @@ def verify(
         deadline=deadline,
         confirm=None if yes else confirm,
         junit=junit,
-        site=site,
-        progress=progress,
+        **site_and_progress(),
     )
-    views.show(result, views.verify.verification, as_json)
-    raise typer.Exit(0 if result.ok else 1)
+    views.show(result, views.verify.verification)
+    return 0 if result.ok else 1
 
 
 def explain(
     source: Annotated[str, argument("JOB|PATH", "A job id, a job's folder, a log file, or a file from --bundle.")],
     bundle: Annotated[str | None, option("FILE", "Also write a file for your support team, without secrets.")] = None,
-    site: options.Site = None,
-    as_json: options.Json = False,
 ) -> None:
     """Show why a job failed or does not start, and the fix."""
-    views.show(hpcenv.explain(source, bundle=bundle, site=site, progress=progress), views.explain.explanation, as_json)
+    views.show(hpcenv.explain(source, bundle=bundle, **site_and_progress()), views.verify.explanation)
 
 
 def gpus(
     source: Annotated[str | None, option("FILE", "Read saved nvidia-smi output. Use - for stdin.", "--from")] = None,
-    as_json: options.Json = False,
-) -> None:
+) -> int:
     """List this machine's NVIDIA GPUs, and their problems."""
     inventory = hpcenv.gpus(source)
-    views.show(inventory, views.site.gpus, as_json)
-    raise typer.Exit(1 if inventory.problems else 0)
+    views.show(inventory, views.site.gpus)
+    return 1 if inventory.problems else 0

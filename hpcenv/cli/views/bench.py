@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+import hpcenv
 from hpcenv.cli.views.output import Lines, minute, optional, table
-
-if TYPE_CHECKING:
-    from hpcenv.spec.bench import BenchListing, BenchPage, BenchResult, BenchRun, Classification, Comparison, Pooled
 
 _MAX_PACKAGES = 15
 _SPEED_HEADING = ("ENVIRONMENT", "MODEL", "DATA", "BATCH", "IMAGES/S")
@@ -24,7 +21,7 @@ def _speed(value: float | None) -> str | None:
     return f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
-def _speed_cells(result: BenchResult) -> tuple[object, ...]:
+def _speed_cells(result: hpcenv.BenchResult) -> tuple[object, ...]:
     speed = result.status.replace("_", " ")
     if result.status == "ok":
         speed = f"{_speed(result.images_per_second)}{optional(' ±{:.0%}', result.spread)}"
@@ -32,7 +29,7 @@ def _speed_cells(result: BenchResult) -> tuple[object, ...]:
     return result.environment, result.model, result.data_label, batch, speed
 
 
-def _hardware(result: BenchResult) -> str:
+def _hardware(result: hpcenv.BenchResult) -> str:
     text = f"{result.node or '-'}, {result.gpu or result.device.upper()}"
     if result.device == "cpu" and result.threads:
         text += ", 1 thread" if result.threads == 1 else f", {result.threads} threads"
@@ -43,7 +40,7 @@ def _mean_milliseconds(seconds: Sequence[float]) -> str | None:
     return f"{1000 * sum(seconds) / len(seconds):,.1f}" if seconds else None
 
 
-def run(bench: BenchRun) -> Lines:
+def run(bench: hpcenv.BenchRun) -> Lines:
     if not bench.waited:
         yield f"Run {bench.run} is job {', '.join(bench.job_ids)}. After it ends, run: hpcenv bench list {bench.run}"
         return
@@ -65,7 +62,7 @@ def run(bench: BenchRun) -> Lines:
     yield Text(f"Saved as run {bench.run}. One step is forward, backward and the weight update.", style="dim")
 
 
-def listing(saved: BenchListing) -> Lines:
+def listing(saved: hpcenv.BenchListing) -> Lines:
     if not saved.results:
         yield "No result matches. A selector looks like 'model=dense|lenet,batch_size=32'. See also `hpcenv bench run`."
         return
@@ -73,7 +70,7 @@ def listing(saved: BenchListing) -> Lines:
     yield from table(rows, ("RUN", "DATE", *_SPEED_HEADING, "HARDWARE"))
 
 
-def comparison(result: Comparison) -> Lines:
+def comparison(result: hpcenv.Comparison) -> Lines:
     yield Text(f"{result.candidate} compared with {result.baseline}, in images per second", style="bold")
     rows = []
     for case in result.ratios:
@@ -100,15 +97,15 @@ def comparison(result: Comparison) -> Lines:
         yield Text(f"Regression: more than {result.tolerance:.0%} slower, or it no longer runs.", style="bold red")
 
 
-def report(page: BenchPage) -> Lines:
+def report(page: hpcenv.BenchPage) -> Lines:
     yield f"Wrote {page.file}, with {page.results} results."
 
 
-def added(result: Pooled) -> Lines:
+def added(result: hpcenv.Pooled) -> Lines:
     yield f"Added {result.added} results{optional(' to {}', result.file)}; {result.known} were there already."
 
 
-def classification(result: Classification) -> Lines:
+def classification(result: hpcenv.Classification) -> Lines:
     for image in result.images:
         yield Text(str(image.image), style="bold")
         yield from (f"  {label.probability:6.1%}  {label.label}" for label in image.labels)

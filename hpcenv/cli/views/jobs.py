@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from hpcenv.cli.views.explain import finding
+import hpcenv
 from hpcenv.cli.views.output import Lines, minute, optional, table
-
-if TYPE_CHECKING:
-    from hpcenv.spec.results import JobListing, JobStatus, Service, Submitted
+from hpcenv.cli.views.verify import finding
 
 
 def write_log(stream: str, data: bytes) -> None:
@@ -20,7 +17,7 @@ def write_log(stream: str, data: bytes) -> None:
     target.flush()
 
 
-def _state(job: JobStatus) -> str:
+def _state(job: hpcenv.JobStatus) -> str:
     detail = job.reason
     if job.tasks:
         detail = ", ".join(f"{count} {state.lower()}" for state, count in job.tasks.items())
@@ -29,12 +26,12 @@ def _state(job: JobStatus) -> str:
     return f"{job.state}{optional(' ({})', detail)}"
 
 
-def status(job: JobStatus) -> Lines:
+def status(job: hpcenv.JobStatus) -> Lines:
     node = "" if job.tasks else optional(" on {}", job.node)
     yield f"job {job.job_id}: {_state(job)}{node}"
 
 
-def listing(result: JobListing) -> Lines:
+def listing(result: hpcenv.JobListing) -> Lines:
     yield from (Text(f"unreadable: {problem}", style="yellow") for problem in result.problems)
     if not result.jobs:
         yield "No jobs yet. To start one, run `hpcenv submit NAME -- COMMAND`."
@@ -46,7 +43,7 @@ def listing(result: JobListing) -> Lines:
     yield from table(rows, ("JOB", "NAME", "STATE", "SUBMITTED", "NODE", "ENVIRONMENT"))
 
 
-def service(server: Service) -> Lines:
+def service(server: hpcenv.Service) -> Lines:
     yield Text(f"job {server.job_id} is serving on {server.node}", style="bold")
     if server.tunnel:
         yield f"On your own computer, run:\n  {server.tunnel}\nand then open:\n  {server.url}"
@@ -55,7 +52,7 @@ def service(server: Service) -> Lines:
     yield f"`hpcenv attach {server.job_id}` prints this again, and `hpcenv cancel {server.job_id}` stops the job."
 
 
-def submitted(job: Submitted) -> Lines:
+def submitted(job: hpcenv.Submitted) -> Lines:
     if job.service:
         yield from service(job.service)
     elif job.script:
@@ -66,7 +63,7 @@ def submitted(job: Submitted) -> Lines:
         yield str(job.job_id)
 
 
-def ended(job: Submitted) -> Lines:
+def ended(job: hpcenv.Submitted) -> Lines:
     yield from status(job)
     for index, item in enumerate(job.findings):
         yield from finding(item, is_first=index == 0)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, TypeVar
 from rich.console import Console
 from rich.text import Text
 
+from hpcenv.cli.options import wants_json
+
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
@@ -17,27 +19,23 @@ Lines = Iterator[str | Text]
 Result = TypeVar("Result", bound="BaseModel")
 
 
-def show(result: Result, view: Callable[[Result], Lines], as_json: bool) -> None:
-    if as_json:
-        show_json(result)
-    elif not sys.stdout.isatty() and not os.environ.get("FORCE_COLOR"):
-        sys.stdout.write("".join(f"{line}\n" for line in view(result)))
-    else:
+def show(result: Result, view: Callable[[Result], Lines] | None = None) -> None:
+    """Print a result as JSON if --json was given, or else through its view."""
+    if wants_json():
+        print(json.dumps(result.model_dump(mode="json"), indent=2 if sys.stdout.isatty() else None))
+    elif view:
+        has_styles = sys.stdout.isatty() or os.environ.get("FORCE_COLOR")
         # Lines are never cut or wrapped, so that paths can be copied and searched for.
         console = Console(soft_wrap=True, highlight=False, markup=False, emoji=False)
         for line in view(result):
-            if isinstance(line, str):
-                print(line)
-            else:
+            if has_styles and isinstance(line, Text):
                 console.print(line)
+            else:
+                print(line)
 
 
-def show_json(result: "BaseModel") -> None:
-    print(json.dumps(result.model_dump(mode="json"), indent=2 if sys.stdout.isatty() else None))
-
-
-def show_script(name: str, text: str, as_json: bool) -> None:
-    if as_json:
+def show_script(name: str, text: str) -> None:
+    if wants_json():
         print(json.dumps({"name": name, "script": text}, indent=2))
     else:
         sys.stdout.buffer.write(os.fsencode(text))

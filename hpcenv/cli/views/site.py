@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from rich.text import Text
 
+import hpcenv
 from hpcenv.cli.views.output import Lines, day, optional, table
 
-if TYPE_CHECKING:
-    from hpcenv.spec.gpu import GpuInventory
-    from hpcenv.spec.results import SiteSummary
-    from hpcenv.spec.target import Target
 
-
-def _container_support(target: Target) -> str | None:
+def _container_support(target: hpcenv.Target) -> str | None:
     if not target.containers:
         return None
     runtime = (target.containers.runtime or "no runtime on PATH").replace(" version", "")
@@ -23,7 +17,7 @@ def _container_support(target: Target) -> str | None:
     return runtime + namespaces + fuse
 
 
-def _target_row(target: Target) -> tuple[object, ...]:
+def _target_row(target: hpcenv.Target) -> tuple[object, ...]:
     gpu = target.gpu
     if target.vendor not in (None, "NVIDIA"):
         gpu = f"{target.vendor}: unsupported"
@@ -34,7 +28,7 @@ def _target_row(target: Target) -> tuple[object, ...]:
     return target.name, len(target.nodes) or None, gpu, *system, observed, _container_support(target)
 
 
-def summary(site: SiteSummary) -> Lines:
+def summary(site: hpcenv.SiteSummary) -> Lines:
     yield f"profile {site.name}: {site.file}" if site.file else "No profile yet. To write one, run `hpcenv site init`."
     heading = ("TARGET", "NODES", "GPU", "CAPABILITY", "DRIVER", "ARCH", "GLIBC", "LAST SEEN", "CONTAINERS")
     yield from table(map(_target_row, site.targets), heading)
@@ -45,7 +39,7 @@ def summary(site: SiteSummary) -> Lines:
         yield "To find the missing values, run `hpcenv site probe`."
 
 
-def gpus(inventory: GpuInventory) -> Lines:
+def gpus(inventory: hpcenv.GpuInventory) -> Lines:
     if inventory.driver_version:
         yield f"driver {inventory.driver_version}" + optional(", for CUDA up to {}", inventory.cuda_version)
     rows = []

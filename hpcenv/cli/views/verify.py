@@ -1,22 +1,18 @@
-"""The results of `verify` and `check`, as text."""
+"""The results of `verify`, `check` and `explain`, as text."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+import hpcenv
 from hpcenv.cli.views.output import Lines, optional, table
-
-if TYPE_CHECKING:
-    from hpcenv.spec.report import Check, Report
-    from hpcenv.spec.results import Fit, Verification
 
 _STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "skip": "dim"}
 
 
-def verdict(report: Report) -> str:
+def verdict(report: hpcenv.Report) -> str:
     if not report.ok:
         return "FAILED"
     if report.metrics.accuracy is None:
@@ -24,7 +20,7 @@ def verdict(report: Report) -> str:
     return f"passed, on the {'GPU' if report.gpus_used else 'CPU'}"
 
 
-def _checks(checks: Sequence[Check], *, fix_for: Sequence[str]) -> Lines:
+def _checks(checks: Sequence[hpcenv.Check], *, fix_for: Sequence[str]) -> Lines:
     width = max(len(check.id) for check in checks)
     new_line = "\n" + " " * (width + 10)
     for check in checks:
@@ -36,7 +32,7 @@ def _checks(checks: Sequence[Check], *, fix_for: Sequence[str]) -> Lines:
     yield ""
 
 
-def verification(result: Verification) -> Lines:
+def verification(result: hpcenv.Verification) -> Lines:
     if result.nodes:
         yield from _nodes(result)
         return
@@ -45,13 +41,13 @@ def verification(result: Verification) -> Lines:
         style = _STYLES["pass" if report.ok else "fail"]
         yield Text.assemble((f"{report.name}{where}: ", "bold"), (verdict(report), style))
         yield from _checks(report.checks, fix_for=["warn"])
-    for finding in result.findings:
-        yield Text.assemble(("cause: ", "bold red"), finding.cause.replace("\n", "\n       "))
-        yield Text.assemble(("  fix: ", "bold"), finding.fix or "")
+    for item in result.findings:
+        yield Text.assemble(("cause: ", "bold red"), item.cause.replace("\n", "\n       "))
+        yield Text.assemble(("  fix: ", "bold"), item.fix or "")
     yield f"Script and logs: {result.folder}"
 
 
-def _nodes(result: Verification) -> Lines:
+def _nodes(result: hpcenv.Verification) -> Lines:
     rows = []
     for node in result.nodes:
         seconds = None if node.train_seconds is None else f"{node.train_seconds:.1f} s"
@@ -67,7 +63,7 @@ def _nodes(result: Verification) -> Lines:
         yield "No job ran, so nothing was verified."
 
 
-def fit(result: Fit) -> Lines:
+def fit(result: hpcenv.Fit) -> Lines:
     for report in result.reports:
         if not report.ok:
             answer = Text("DOES NOT FIT", _STYLES["fail"])
@@ -80,3 +76,31 @@ def fit(result: Fit) -> Lines:
         yield from _checks(report.checks, fix_for=["warn", "fail"])
     if result.advice:
         yield f"To get only nodes that it fits, {result.advice}"
+
+
+def explanation(result: hpcenv.Explanation) -> Lines:
+    if result.state:
+        job = f"job {result.job_id}" if result.job_id else "the job"
+        details = optional(" on {}", result.node) + optional(", exit status {}", result.exit_code)
+        yield Text(f"{job}: {result.state}{details}", style="bold")
+    for index, item in enumerate(result.findings):
+        if index or result.state:
+            yield ""
+        yield from finding(item, is_first=index == 0)
+    if not result.findings:
+        logs = f"{len(result.logs)} logs" if len(result.logs) > 2 else " or ".join(result.logs)
+        yield f"No known failure{optional(' in {}', logs)}."
+    if result.notes:
+        yield ""
+        yield from (Text(f"note: {note}", style="dim") for note in result.notes)
+    if result.bundle:
+        yield f"\nWrote {result.bundle}. Read it before you send it."
+
+
+def finding(item: hpcenv.Finding, *, is_first: bool) -> Lines:
+    yield Text.assemble(("   cause: " if is_first else "    also: ", "bold red"), item.cause)
+    if item.evidence != item.cause:
+        yield Text.assemble(("evidence: ", "bold"), item.evidence)
+    if item.where:
+        yield Text(f"    from: {item.where}", style="dim")
+    yield Text.assemble(("     fix: ", "bold"), item.fix)
