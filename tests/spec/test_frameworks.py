@@ -1,3 +1,4 @@
+import ast
 import json
 from pathlib import Path
 from typing import get_args
@@ -13,10 +14,18 @@ def test_every_name_has_a_row():
     assert tuple(FRAMEWORKS) == get_args(FrameworkName)
 
 
+def functions_in(program):
+    tree = ast.parse((folders.NODE_PROGRAMS / program).read_text())
+    return {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+
+
 @pytest.mark.parametrize("name", FRAMEWORKS)
 def test_a_framework_has_all_its_parts(name):
-    assert (folders.NODE_PROGRAMS / f"probe_{name}.py").is_file()
-    assert (folders.NODE_PROGRAMS / "bench" / f"with_{name}.py").is_file()
+    probes = functions_in(f"probe_{name}.py")
+    assert {"framework", "libraries", "compute", "training"} <= probes
+    assert "all_reduce" in probes or FRAMEWORKS[name].needs_process_per_gpu
+    assert {"put", "step", "forward", "fetch", "peak_gpu_mb"} <= functions_in(f"bench/with_{name}.py")
+    assert f"_{name}" in functions_in("bench/pretrained_resnet.py")
     assert f'"{name}": _{name}' in (folders.NODE_PROGRAMS / "bench" / "pretrained_resnet.py").read_text()
     schema = json.loads((Path(__file__).parents[2] / "docs" / "schemas" / "recipe.json").read_text())
     assert name in schema["$defs"]["Framework"]["properties"]["name"]["enum"]

@@ -13,7 +13,7 @@ from hpcenv.errors import InputError
 
 _SELECTOR_HELP = "An environment, run or node, or KEY=VALUE, such as model=vgg16 or since=2026-01-31."
 Selectors = Annotated[list[str] | None, argument("[SELECTOR...]", _SELECTOR_HELP)]
-_MODELS = "Models: dense, lenet, alexnet, googlenet, overfeat, resnet, resnet50 or vgg16."
+_MODELS = "Models: dense, lenet, alexnet, googlenet, overfeat, resnet, resnet50 or vgg16 (the default)."
 _DATA_SETS = "fashion-mnist, or random images with the shape of mnist, cifar10, flowers or imagenet."
 _SCALES = "The range of pixel values: imagenet (normalised), unit (0 to 1), signed (-1 to 1) or raw (0 to 255)."
 _TRAINING = "What to train"
