@@ -49,9 +49,8 @@ if TYPE_CHECKING:
     from hpcenv.planner.targets import imagined_target
     from hpcenv.progress import Progress, Task
     from hpcenv.spec.bench import BenchListing, BenchPage, BenchResult, BenchRun, Classification, Comparison, Pooled
-    from hpcenv.spec.finding import Explanation, Finding
     from hpcenv.spec.gpu import GpuInventory
-    from hpcenv.spec.report import Check, Report
+    from hpcenv.spec.report import Check, Explanation, Finding, Report
     from hpcenv.spec.resources import Resources
     from hpcenv.spec.results import (
         Cleaning,

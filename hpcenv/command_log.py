@@ -16,6 +16,8 @@ from hpcenv.redact import HIDDEN, Redactor
 logger = logging.getLogger("hpcenv.commands")
 _PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _watchers: list[Callable[[str], None]] = []
+# An audit hook also sees the commands that libraries start, such as submitit's sbatch.
+_add_hook_once = functools.cache(sys.addaudithook)
 
 
 @contextlib.contextmanager
@@ -32,7 +34,7 @@ def watch(watcher: Callable[[str], None]) -> Iterator[None]:
 def start() -> None:
     """Start to report commands, but only if they are wanted: an audit hook slows Python and cannot be removed."""
     if _is_wanted():
-        _add_hook()
+        _add_hook_once(_on_audit_event)
 
 
 def report(line: str) -> None:
@@ -43,12 +45,6 @@ def report(line: str) -> None:
 
 def _is_wanted() -> bool:
     return bool(_watchers) or logger.isEnabledFor(logging.DEBUG)
-
-
-@functools.cache
-def _add_hook() -> None:
-    # An audit hook also sees the commands that libraries start, such as submitit's sbatch.
-    sys.addaudithook(_on_audit_event)
 
 
 def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:

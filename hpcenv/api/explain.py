@@ -6,7 +6,7 @@ from hpcenv.diagnose.bundle import Bundle, checked_output, make_bundle, write_bu
 from hpcenv.diagnose.explanation import explain_case
 from hpcenv.diagnose.sources import read_source
 from hpcenv.progress import Progress
-from hpcenv.spec.finding import Explanation
+from hpcenv.spec.report import Explanation
 from hpcenv.workspace import SiteChoice, Workspace
 
 

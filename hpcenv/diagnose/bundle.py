@@ -17,8 +17,8 @@ from hpcenv.files import read_end
 from hpcenv.redact import Redactor
 from hpcenv.spec.build import Build
 from hpcenv.spec.document import plain_message
-from hpcenv.spec.finding import Explanation
 from hpcenv.spec.model import FormatVersion, Model
+from hpcenv.spec.report import Explanation
 from hpcenv.spec.text import decode
 from hpcenv.store import files
 from hpcenv.store.layout import Layout

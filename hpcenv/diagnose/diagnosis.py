@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from hpcenv.diagnose.catalogue import Failure, Rank, catalogue
 from hpcenv.diagnose.scanner import Hit, Log, scan_text
 from hpcenv.spec.build import Build
-from hpcenv.spec.finding import Finding
+from hpcenv.spec.report import Finding
 
 _RANKS: tuple[Rank, ...] = typing.get_args(Rank)
 _PLACEHOLDER = re.compile(r"\{(\w+)(?:\|([^}]*))?\}")

@@ -7,8 +7,7 @@ from hpcenv.diagnose.cases import Case
 from hpcenv.diagnose.catalogue import catalogue
 from hpcenv.diagnose.diagnosis import diagnose, ran_on_the_cpu
 from hpcenv.diagnose.scanner import Log, scan_text
-from hpcenv.spec.finding import Explanation, Finding
-from hpcenv.spec.report import Check, Report
+from hpcenv.spec.report import Check, Explanation, Finding, Report
 
 # The checks that quote a program's error, and that program's log. Every other check names its cause itself.
 _LOGS = {

@@ -3,7 +3,6 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from hpcenv.redact import without_credentials
 from hpcenv.spec.model import FormatVersion, Model
@@ -56,9 +55,6 @@ class BuildSpec(Model):
         text = self.recipe.model_dump_json(exclude=labels, exclude_defaults=True)
         parts = [text, "packed" if self.pack else "", *self.fingerprints]
         return self.same_as or hashlib.sha256("".join(parts).encode()).hexdigest()
-
-    def replace(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
 
     def text(self) -> str:
         """The JSON to store, which has no passwords."""

@@ -1,7 +1,5 @@
 """The GPUs of one node, as its driver reports them. A value that was not reported is None."""
 
-from pydantic import Field
-
 from hpcenv.spec.model import Model
 
 
@@ -26,7 +24,7 @@ class Gpu(Model):
     compute_cap: str | None = None
     mig_enabled: bool | None = None
     mig_devices: int = 0
-    mig_slices: list[MigSlice] = Field(default_factory=list)
+    mig_slices: list[MigSlice] = []
 
 
 class DriverFailure(Model):
@@ -44,6 +42,6 @@ class GpuInventory(Model):
     cuda_version: str | None = None
     # More than len(gpus) when nvidia-smi was asked for some of them with -i.
     attached_gpus: int | None = None
-    gpus: list[Gpu] = Field(default_factory=list)
-    problems: list[str] = Field(default_factory=list)
+    gpus: list[Gpu] = []
+    problems: list[str] = []
     failure: DriverFailure | None = None

@@ -2,7 +2,7 @@
 
 import re
 from datetime import date
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
@@ -14,6 +14,9 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
+    def replace(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
 
 class OpenModel(BaseModel):
     """A part of another tool's file. It keeps the keys that it does not know."""
@@ -21,12 +24,12 @@ class OpenModel(BaseModel):
     model_config = ConfigDict(extra="allow", defer_build=True)
 
 
-def matching(pattern: str, description: str) -> AfterValidator:
-    """A validator that refuses any other text with "TEXT is not DESCRIPTION"."""
+def matching(pattern: str, problem: str) -> AfterValidator:
+    """A validator that refuses any other text with the message "TEXT PROBLEM"."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise ValueError(f"{text!r} is not {description}")
+            raise ValueError(f"{text!r} {problem}")
         return text
 
     return AfterValidator(check)
@@ -54,7 +57,7 @@ def day(value: object) -> date:
 
 Day = Annotated[date, BeforeValidator(day)]
 Line = Annotated[str, AfterValidator(_one_line)]
-VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable name: use letters, digits and _")]
+VariableName = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "is not a variable name: use letters, digits and _")]
 FormatVersion = Annotated[int, AfterValidator(_known_format)]
 
 

@@ -88,9 +88,6 @@ class Recipe(_Common):
             return "create"
         return "build-container" if self.request else "pull-container"
 
-    def replace(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
-
 
 class PackageRecipe(Recipe):
     """A recipe that lists packages."""
@@ -98,8 +95,7 @@ class PackageRecipe(Recipe):
     request: Request
 
     def with_request(self, **changes: object) -> Self:
-        """The recipe with parts of its request replaced."""
-        return self.replace(request=self.request.model_copy(update=changes))
+        return self.replace(request=self.request.replace(**changes))
 
     def planned_for(self, target: SolveTarget) -> "PlannedRecipe":
         return PlannedRecipe.model_construct(**dict(self.replace(aim=target)))
@@ -122,10 +118,8 @@ def load_recipe(source: str | Path) -> Recipe:
     if not path.exists():
         if len(path.parts) > 1 or path.suffix in (".yml", ".yaml", ".txt", ".toml", ".lock"):
             raise InputError(f"there is no file {source}", fix="check the path")
-        raise InputError(
-            f"there is no recipe {str(source)!r}",
-            fix=suggest(str(source), known, otherwise=f"give a file, or one of: {', '.join(sorted(known))}"),
-        )
+        fix = suggest(str(source), known, otherwise=f"give a file, or one of: {', '.join(sorted(known))}")
+        raise InputError(f"there is no recipe {str(source)!r}", fix=fix)
     contents = projects.read(path)
     if isinstance(contents, Document):
         return _from_recipe_file(contents)
@@ -164,9 +158,7 @@ def _environment_file(document: Document, name: str) -> Project:
     path = beside if beside.is_file() else folders.find(f"envs/{name}/environment.yml")
     if path is None:
         known = [path.parent.name for top in folders.search_path() for path in top.glob("envs/*/environment.yml")]
-        fix = suggest(
-            name, known, otherwise="give the path of an environment.yml or requirements.txt, relative to the recipe"
-        )
+        fix = suggest(name, known, otherwise="give a path from the recipe's folder, such as environment.yml")
         raise document.error(("environment",), f"there is no environment file {name!r}", fix=fix)
     contents = projects.read(path)
     if isinstance(contents, Document):
@@ -180,7 +172,7 @@ def _from_project(project: Project, recipe: Recipe) -> PackageRecipe:
     return PackageRecipe.model_construct(**dict(recipe)).replace(
         request=request,
         pins=_pins_beside(project.path),
-        locks=tuple(lock.model_copy(update={"request": request}) for lock in project.locks),
+        locks=tuple(lock.replace(request=request) for lock in project.locks),
         framework=recipe.framework or framework_among(request.named_versions()),
         variables=project.variables | recipe.variables,
         needs_python=project.needs_python,

@@ -1,6 +1,7 @@
-"""Checks and reports."""
+"""Checks and reports, and the findings that say why a job failed or does not start."""
 
 from datetime import datetime
+from pathlib import Path
 from typing import Literal
 
 from hpcenv.spec.model import FormatVersion, Model
@@ -54,3 +55,25 @@ class Report(Model):
     target: Target | None = None
     """Set by `check`."""
     checks: tuple[Check, ...]
+
+
+class Finding(Model):
+    id: str
+    cause: str
+    evidence: str
+    fix: str
+    where: str | None = None
+    """The file and line, the check or the Slurm job that the evidence is from."""
+
+
+class Explanation(Model):
+    findings: tuple[Finding, ...]
+    """Most likely first."""
+    job_id: str | None = None
+    state: str | None = None
+    exit_code: int | None = None
+    node: str | None = None
+    logs: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What could not be read, and what was ignored as harmless."""
+    bundle: Path | None = None

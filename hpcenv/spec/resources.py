@@ -1,14 +1,13 @@
 """What a job asks Slurm for, in sbatch's own spellings."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PositiveInt, ValidationError, model_validator
 
 from hpcenv.errors import InputError
 from hpcenv.spec.document import plain_message
-from hpcenv.spec.model import Line, Model
+from hpcenv.spec.model import Line, Model, matching
 
 GpuStyle = Literal["gres", "gpus", "gpus-per-node"]
 
@@ -24,15 +23,6 @@ _GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _GPU_GRES = re.compile(r"(?:gres[:/])?(?P<name>gpu|shard|mps)(?::(?P<model>.*?))??(?::(?P<count>\d+))?")
 
 
-def _matching(pattern: str, example: str) -> Callable[[str], str]:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.IGNORECASE):
-            raise ValueError(f"{value!r} should look like {example}")
-        return value
-
-    return check
-
-
 def _long_option(text: str) -> str:
     """Rewrite `-w n1` and `--nodelist n1` as `--nodelist=n1`."""
     text = text.strip()
@@ -46,13 +36,12 @@ def _long_option(text: str) -> str:
 
 
 _FromNumber = BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)
-NonEmpty = Annotated[Line, AfterValidator(_matching(r".+", "a name, and not be empty"))]
-Time = Annotated[
-    str, _FromNumber, AfterValidator(_matching(r"(\d+-)?\d+(:\d+){0,2}|infinite|unlimited", "30, 1:30:00 or 2-00:00"))
-]
-Memory = Annotated[str, _FromNumber, AfterValidator(_matching(r"\d+([KMGT]B?)?", "8000 (megabytes) or 8G"))]
-Gpus = Annotated[str, _FromNumber, AfterValidator(_matching(r"([\w.+-]+:)?\d+(,[\w.+-]+:\d+)*", "1 or v100:2"))]
-Nodes = Annotated[str, _FromNumber, AfterValidator(_matching(r"[1-9]\d*(-\d+)?", "1 or 2-4"))]
+NonEmpty = Annotated[Line, matching(r".+", "should be a name, and not be empty")]
+_TIME = r"(?i)(\d+-)?\d+(:\d+){0,2}|infinite|unlimited"
+Time = Annotated[str, _FromNumber, matching(_TIME, "should look like 30, 1:30:00 or 2-00:00")]
+Memory = Annotated[str, _FromNumber, matching(r"(?i)\d+([KMGT]B?)?", "should look like 8000 (megabytes) or 8G")]
+Gpus = Annotated[str, _FromNumber, matching(r"([\w.+-]+:)?\d+(,[\w.+-]+:\d+)*", "should look like 1 or v100:2")]
+Nodes = Annotated[str, _FromNumber, matching(r"[1-9]\d*(-\d+)?", "should look like 1 or 2-4")]
 
 
 class GpuRequest(Model):

@@ -6,12 +6,11 @@ from typing import Annotated, Literal
 
 from pydantic import PlainSerializer, PlainValidator
 
-from hpcenv.spec.finding import Finding
 from hpcenv.spec.job import JobKind
 from hpcenv.spec.model import Model
 from hpcenv.spec.packages import Change, Framework, Package, Request, SolveTarget
 from hpcenv.spec.recipe import CudaSource, Kind
-from hpcenv.spec.report import Report
+from hpcenv.spec.report import Finding, Report
 from hpcenv.spec.target import Target
 
 

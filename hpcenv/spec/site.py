@@ -10,7 +10,7 @@ from pydantic import AfterValidator, PositiveInt
 from hpcenv import folders
 from hpcenv.errors import InputError, suggest
 from hpcenv.spec.document import Document
-from hpcenv.spec.model import FormatVersion, Line, Model, VariableName
+from hpcenv.spec.model import FormatVersion, Line, Model, VariableName, matching
 from hpcenv.spec.resources import GpuStyle, Resources
 from hpcenv.spec.target import NodeKind
 
@@ -29,14 +29,9 @@ def _expand_folder(path: Path) -> Path:
     return folders.expand(path)
 
 
-def _url(text: str) -> str:
-    if not re.match(r"(https?|file)://", text):
-        raise ValueError("expected a URL that starts with https://, http:// or file://")
-    return text.rstrip("/")
-
-
 Folder = Annotated[Path, AfterValidator(_expand_folder)]
-Url = Annotated[Line, AfterValidator(_url)]
+_HAS_SCHEME = matching(r"(https?|file)://.*", "should be a URL that starts with https://, http:// or file://")
+Url = Annotated[Line, _HAS_SCHEME, AfterValidator(lambda url: url.rstrip("/"))]
 
 
 class SiteModules(Model):
@@ -135,4 +130,4 @@ def load_site(chosen: str | Path | None) -> Site:
         fix = suggest(name, known, otherwise=f"give the path of a profile, or one of: {', '.join(known)}")
         raise InputError(f"there is no site profile {name!r}{'' if chosen else ' (from HPCENV_SITE)'}", fix=fix)
     site = Document.read(path).validate(Site)
-    return site.model_copy(update={"name": site.name or path.stem})
+    return site.replace(name=site.name or path.stem)

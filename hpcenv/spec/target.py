@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from hpcenv.spec.model import FormatVersion, Line, Model, matching
 
 Vendor = Literal["NVIDIA", "AMD", "Intel"]
-Version = Annotated[str, matching(r"\d{1,5}(\.\d{1,5}){0,3}", "a version such as 535.54 or 7.0")]
+Version = Annotated[str, matching(r"\d{1,5}(\.\d{1,5}){0,3}", "is not a version such as 535.54 or 7.0")]
 
 
 class Machine(Model):

@@ -25,9 +25,7 @@ def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
         raise InputError(f"{path} is larger than {max_bytes >> 20} MiB", fix=CHECK_FILE)
     text = decode(data)
     if text is None:
-        raise InputError(
-            f"{path} is not a text file, or its encoding is unknown", fix=f"{CHECK_FILE}; save it as UTF-8"
-        )
+        raise InputError(f"{path} is not a text file in a known encoding", fix=f"{CHECK_FILE}; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -47,11 +47,7 @@ def rollback(
     views.show(environment, views.environments.ready)
 
 
-def repair(
-    name: options.Name,
-    resources: "hpcenv.Resources",
-    as_job: options.AsJob = False,
-) -> None:
+def repair(name: options.Name, resources: "hpcenv.Resources", as_job: options.AsJob = False) -> None:
     """Reinstall an environment if files are missing or changed."""
     environment = hpcenv.repair(name, as_job=as_job, resources=resources, **site_and_progress())
     views.show(environment, views.environments.ready)

@@ -16,7 +16,7 @@ from hpcenv.spec.resources import Resources
 from hpcenv.spec.roles import Role, kind_of, problem_with
 from hpcenv.spec.site import SiteOpenPai
 
-JobName = Annotated[Line, AfterValidator(str.strip), matching(".+", "a name")]
+JobName = Annotated[Line, AfterValidator(str.strip), matching(".+", "is not a name")]
 # OpenPAI's containers can be written to, and its jobs install into them. Here those packages go in the working folder.
 _PREAMBLE = """\
 export PIP_TARGET="$PWD/.packages"
@@ -36,7 +36,7 @@ def make_role(name: str, script: str, image: str, **fields: Any) -> Role:
     values = {f"PAI_CURRENT_TASK_ROLE_{key}": value for key, value in current.items()}
     values |= {f"PAI_TASK_{key}": value for key, value in (older | {"GPU_NUM": role.gpus}).items()}
     variables = {key: "" if value is None else str(value) for key, value in values.items()}
-    return role.model_copy(update={"variables": variables | role.variables})
+    return role.replace(variables=variables | role.variables)
 
 
 @dataclass

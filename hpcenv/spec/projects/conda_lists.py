@@ -30,10 +30,8 @@ def artifact_at(url: str, where: str, *, md5: str | None, sha256: str | None) ->
     head, _, file = url.rpartition("/")
     match = _URL.fullmatch(f"{head}/{unquote(file)}")
     if match is None:
-        raise InputError(
-            f"{where}: {without_credentials(url)!r} is not the URL of a conda package",
-            fix="it should end in SUBDIR/NAME-VERSION-BUILD.conda or .tar.bz2; write the file again",
-        )
+        fix = "it should end in SUBDIR/NAME-VERSION-BUILD.conda or .tar.bz2; write the file again"
+        raise InputError(f"{where}: {without_credentials(url)!r} is not the URL of a conda package", fix=fix)
     return Artifact.model_validate(match.groupdict() | {"manager": "conda", "url": url, "md5": md5, "sha256": sha256})
 
 

@@ -95,7 +95,7 @@ def _conda(entry: _Entry, where: str, origin: Origin | None) -> Artifact:
     depends = tuple(f"{name} {limit}".strip().removesuffix(" *") for name, limit in entry.dependencies.items())
     channel_names = origin.channels if origin else {}
     channel = channel_names.get(artifact.channel or "", artifact.channel)
-    return artifact.model_copy(update={"depends": depends, "channel": channel})
+    return artifact.replace(depends=depends, channel=channel)
 
 
 def _pip(entry: _Entry, origin: Origin | None) -> Artifact:

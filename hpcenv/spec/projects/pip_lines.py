@@ -40,9 +40,8 @@ def read(project: Project, path: Path, text: str, parents: tuple[Path, ...] = ()
         if statement.endswith("\\"):
             statement = statement[:-1] + " "
         elif statement:
-            _Line(project, f"{path}:{first_number}", path.parent, (*parents, path.resolve()), constraints).add(
-                statement
-            )
+            where = f"{path}:{first_number}"
+            _Line(project, where, path.parent, (*parents, path.resolve()), constraints).add(statement)
             statement = ""
 
 
@@ -113,12 +112,12 @@ class _Line:
         if flag.endswith(("index-url", "find-links")) and "://" not in value and not value.startswith("$"):
             value = self.existing_path(value).as_uri()
         if flag == "--index-url":
-            self.project.set_indexes(default=value)
+            self.project.indexes = self.project.indexes.replace(default=value)
         elif flag == "--no-index":
-            self.project.set_indexes(no_index=True)
+            self.project.indexes = self.project.indexes.replace(no_index=True)
         elif key := _INDEX_LISTS.get(flag):
             values = (*getattr(self.project.indexes, key), value)
-            self.project.set_indexes(**{key: tuple(dict.fromkeys(values))})
+            self.project.indexes = self.project.indexes.replace(**{key: tuple(dict.fromkeys(values))})
         elif flag in _IGNORED:
             self.project.note(f"left out {flag}, which has no effect here", self.where)
         else:

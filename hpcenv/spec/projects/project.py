@@ -60,9 +60,6 @@ class Project:
     def origin_of(self, spec: str) -> str | None:
         return self.origins.get(canonicalize_name(spec_name(spec)))
 
-    def set_indexes(self, **changes: object) -> None:
-        self.indexes = self.indexes.model_copy(update=changes)
-
     def request(self) -> Request:
         if self.locked_request and self.locks:
             return self.locked_request

@@ -74,7 +74,7 @@ def read(project: Project, data: dict[str, Any], text: str) -> None:
         source = _source_for_this_machine(sources.get(name, []))
         add_line(project, _with_source(line, source, where), where, path.parent)
         if source and "index" in source and _is_true(line.partition(";")[2]):
-            project.set_indexes(only=project.indexes.only | {name: index_urls[source["index"]]})
+            project.indexes = project.indexes.replace(only=project.indexes.only | {name: index_urls[source["index"]]})
     for key, specs in (("constraint-dependencies", project.constraints), ("override-dependencies", project.overrides)):
         for line in uv.get(key, []):
             add_line(Project(path, pip=specs), line, line_of(path, text, line), path.parent)
