@@ -43,18 +43,22 @@ class Case:
 
 def of_job(job_id: str, layout: Layout) -> Case | None:
     """Look up a job by its id. Return None if neither hpcenv nor Slurm knows it."""
-    stored = Jobs(layout).find(job_id)
-    slurm_jobs = []
+    slurm_jobs, failure = [], None
     try:
         if job_id[0].isdigit() and slurm.is_installed():
             slurm_jobs = history.look_up(job_id)
     except ProcessError as error:
-        if stored is None:
-            fix = "try again when `squeue` works, or give the path of the job's log"
-            raise HpcenvError(f"Slurm does not answer about job {job_id}: {error.message}", fix=fix) from None
-    # Job ids start again when a cluster is reinstalled, and one home may serve several clusters. The newer job counts.
-    if stored and (not slurm_jobs or slurm_jobs[0].submitted < _submit_time(stored[0]) + CLOCK_SLACK):
-        return _of_stored_job(*stored, slurm_jobs, layout)
+        failure = error.message
+    for folder, record in Jobs(layout).newest_first():
+        if record.job_id != job_id:
+            continue
+        # Ids start again when a cluster is reinstalled, so accounting may have an older job with this id.
+        is_newer = all(job.submitted < _submit_time(folder) - CLOCK_SLACK for job in slurm_jobs)
+        if not slurm_jobs or _is_same_job(folder, record, slurm_jobs) or (is_newer and not slurm.is_elsewhere(record)):
+            return _of_stored_job(folder, record, slurm_jobs, layout)
+    if failure:
+        fix = "try again when `squeue` works, or give the path of the job's log"
+        raise HpcenvError(f"Slurm does not answer about job {job_id}: {failure}", fix=fix)
     if not slurm_jobs:
         return None
     case = _of_slurm_jobs(slurm_jobs)
@@ -85,9 +89,17 @@ def _submit_time(folder: JobFolder) -> float:
     return (folder.script if folder.script.exists() else folder.path).stat().st_mtime
 
 
+def _is_same_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJob]) -> bool:
+    """Tell whether Slurm's job is the stored one. Clusters that share a home use the same ids, and maybe one name."""
+    if slurm.is_elsewhere(record):
+        return False
+    if slurm_jobs and slurm_jobs[0].log_names:
+        return f"/{folder.path.name}/" in slurm_jobs[0].log_names[0]
+    return any(abs(job.submitted - _submit_time(folder)) < CLOCK_SLACK for job in slurm_jobs)
+
+
 def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJob], layout: Layout) -> Case:
-    is_same_job = any(abs(job.submitted - _submit_time(folder)) < CLOCK_SLACK for job in slurm_jobs)
-    case = _of_slurm_jobs(slurm_jobs) if is_same_job else Case()
+    case = _of_slurm_jobs(slurm_jobs) if _is_same_job(folder, record, slurm_jobs) else Case()
     if case.state:
         ending = read_ending(folder, SlurmState(case.state, exit_code=case.exit_code))
         case.state = ending.state
@@ -114,7 +126,8 @@ def _of_slurm_jobs(tasks: list[SlurmJob]) -> Case:
     relevant = [task for task in tasks if task.state != JobState.COMPLETED] or tasks
     relevant.sort(key=lambda task: task.state in (JobState.PENDING, JobState.RUNNING))
     gpu_answers = [task.gpu for task in tasks if task.gpu is not False]
-    case = Case(state=relevant[0].state, exit_code=relevant[0].exit_status, node=relevant[0].node)
+    first = relevant[0]
+    case = Case(state=first.state, exit_code=slurm.parse_exit_code(first.state, first.exit_code), node=first.node)
     case.gpu = gpu_answers[0] if gpu_answers else False
     for task in relevant[:_MAX_TASKS]:
         line = f"JobId={task.id} JobState={task.state} Reason={task.reason} ExitCode={task.exit_code}"

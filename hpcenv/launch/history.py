@@ -37,14 +37,12 @@ class SlurmJob:
     time_limit: str
     gpu: bool | None
     """Whether it asked for a GPU. None if that is not known."""
+    log_names: tuple[str, ...]
+    """Its --output and --error. Empty if Slurm does not tell them."""
     outputs: tuple[str, ...]
     """Where its logs are, or may be, as patterns for `glob`."""
     unwritable: str | None = None
     """The folder of its output file, if there is no such folder."""
-
-    @property
-    def exit_status(self) -> int | None:
-        return slurm.parse_exit_code(self.state, self.exit_code)
 
     def logs(self) -> list[Path]:
         paths: dict[Path, None] = {}
@@ -110,6 +108,7 @@ def _from_scontrol(block: str) -> SlurmJob:
         submitted=_seconds(fields.get("SubmitTime", "")),
         time_limit=fields.get("TimeLimit", ""),
         gpu=_wants_gpu(fields),
+        log_names=tuple(names),
         outputs=tuple(_as_glob(name, paths.get("WorkDir", ""), job_id, fields["JobId"]) for name in names),
     )
     if job.state == JobState.FAILED and not job.logs():
@@ -153,6 +152,7 @@ def from_accounting(row: dict[str, str]) -> SlurmJob:
         time_limit=row["Timelimit"],
         # Accounting lists GPUs only where the site tracks them.
         gpu=True if "gpu" in row["ReqTRES"] else None,
+        log_names=tuple(names),
         outputs=tuple(dict.fromkeys(outputs)),
     )
 

@@ -8,6 +8,9 @@ import pytest
 
 from hpcenv.api.explain import explain
 from hpcenv.errors import InputError
+from hpcenv.spec.job import JobRecord
+from hpcenv.store.jobs import Jobs
+from hpcenv.store.layout import Layout
 from tests.cluster.user import wait_until
 
 PYTHON = f"{sys.executable} -S"
@@ -154,6 +157,31 @@ def test_accounting_answers_once_the_controller_has_forgotten(user, ask, tmp_pat
     wait_until(lambda: "FAILED|/" in user.shell("sacct", "-nPX", "-j", job, "-o", "State,WorkDir").stdout)
     found = ask(later, job)
     assert (found.state, found.exit_code, ids(found)) == ("FAILED", 1, ["disk-full"])
+
+
+@pytest.mark.parametrize(("cluster_name", "controller_forgot"), [("lab", False), ("other", False), ("other", True)])
+def test_a_job_of_another_cluster_does_not_hide_the_job_with_its_id(newcomer, ask, cluster_name, controller_forgot):
+    job = finish(newcomer, submit(newcomer, "echo result >/dev/full"))
+    jobs = Jobs(Layout(newcomer.folder / "store"))
+    folder = jobs.new_folder("batch")
+    folder.stderr.write_text("Segmentation fault\n")
+    jobs.save(folder, JobRecord(builds=(), owner="", job_id=job, cluster=cluster_name, state="TIMEOUT"))
+    if controller_forgot:
+        wait_until(lambda: "FAILED|/" in newcomer.shell("sacct", "-nPX", "-j", job, "-o", "State,WorkDir").stdout)
+        newcomer.write("bin/scontrol", "#!/bin/sh\necho 'error: Invalid job id specified' >&2; exit 1\n").chmod(0o755)
+        newcomer = newcomer.having(PATH=f"{newcomer.folder}/bin:{newcomer.env['PATH']}")
+    assert ids(ask(newcomer, job)) == ["disk-full"]
+    assert ask(newcomer, folder.path).state == "TIMEOUT"
+
+
+def test_a_job_is_found_behind_a_newer_one_of_another_cluster(newcomer, ask):
+    jobs = Jobs(Layout(newcomer.folder / "store"))
+    own = jobs.new_folder("batch")
+    (own.path / "step.log").write_text("Segmentation fault\n")
+    job = finish(newcomer, submit(newcomer, "false", f"--output={own.stdout}"))
+    for folder in (own, jobs.new_folder("batch")):
+        jobs.save(folder, JobRecord(builds=(), owner="", job_id=job, cluster="lab"))
+    assert ids(ask(newcomer, job)) == ["segmentation-fault"]
 
 
 def test_an_unknown_job_is_bad_input(on_each_cluster, ask):
