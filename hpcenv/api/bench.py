@@ -57,7 +57,15 @@ def run_benchmark(
         models = ["vgg16"]
     if not models and (data or data_dir or data_format):
         raise InputError("a script has its own data", fix="remove --data, --data-dir and --data-format")
-    _check_options(request, threads, trainers, has_script=bool(script), each_node=each_node, here=here)
+    cpus = request.cpus_per_task or len(os.sched_getaffinity(0))
+    if script and trainers > 1:
+        raise InputError("a script runs as one trainer", fix="remove --trainers")
+    if trainers == 1 and request.nodes not in (None, "1"):
+        raise InputError("-N needs --trainers", fix="remove -N; to try every node, use --each-node")
+    if threads and threads > cpus:
+        raise InputError(f"--threads {threads} is more than the job's {cpus} CPUs", fix=f"use --threads {cpus}")
+    if each_node and (here or trainers > 1):
+        raise InputError("--each-node needs Slurm, and one trainer", fix="remove --each-node")
 
     builds = {}
     for name in dict.fromkeys([names] if isinstance(names, str) else names):
@@ -79,17 +87,3 @@ def run_benchmark(
     if not wait:
         return BenchRun(ok=True, run=plan.run, job_ids=tuple(job_ids), results=(), waited=False)
     return wait_for_results(plan.run, job_ids, len(plan.tasks) * len(requests), workspace)
-
-
-def _check_options(
-    request: Resources, threads: int | None, trainers: int, *, has_script: bool, each_node: bool, here: bool
-) -> None:
-    cpus = request.cpus_per_task or len(os.sched_getaffinity(0))
-    if has_script and trainers > 1:
-        raise InputError("a script runs as one trainer", fix="remove --trainers")
-    if trainers == 1 and request.nodes not in (None, "1"):
-        raise InputError("-N needs --trainers", fix="remove -N; to try every node, use --each-node")
-    if threads and threads > cpus:
-        raise InputError(f"--threads {threads} is more than the job's {cpus} CPUs", fix=f"use --threads {cpus}")
-    if each_node and (here or trainers > 1):
-        raise InputError("--each-node needs Slurm, and one trainer", fix="remove --each-node")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from hpcenv import folders
 from hpcenv.api.containers import build_container, pull_container
 from hpcenv.api.create import create
 from hpcenv.api.submit import wait_and_explain
@@ -25,9 +24,8 @@ from hpcenv.spec.job import Job
 from hpcenv.spec.recipe import load_recipe, recipe_files
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Submitted
+from hpcenv.verify.data import SUBSET
 from hpcenv.workspace import SiteChoice, Workspace
-
-_SHIPPED_DATA = Path(folders.NODE_PROGRAMS).with_name("verify") / "fashion-mnist"
 
 
 def submit_file(
@@ -54,7 +52,10 @@ def submit_file(
     """
     workspace = Workspace(site, progress)
     plan = load_plan(str(file), workspace)
-    overrides = _checked(variables or {})
+    overrides = dict(variables or {})
+    for variable in overrides:
+        if not re.fullmatch(r"[A-Za-z_]\w*", variable, re.ASCII):
+            raise InputError(f"{variable!r} is not a variable's name", fix="write it as --set NAME=VALUE")
     shared = (resources or Resources()).over(plan.resources).over(Resources(job_name=plan.name))
     warnings = check_plan(plan, workspace, dry_run=dry_run)
     here = runs_here(workspace, local=local, dry_run=dry_run)
@@ -76,7 +77,7 @@ def submit_file(
         job = Job(resources=request, variables=plan.variables | overrides, binds=workspace.binds(binds, [build]))
         return start_service(plan.serve, build, plan.logdir, job, workspace, here=here, dry_run=dry_run)
 
-    data_folder = Path(os.path.abspath(data)) if data else _SHIPPED_DATA
+    data_folder = Path(os.path.abspath(data)) if data else SUBSET.folder
     if not data_folder.is_dir():
         raise InputError(f"--data {data}: there is no such folder", fix="check the path")
     roles, components = allocate(plan.roles, shared, workspace.site)
@@ -97,13 +98,6 @@ def submit_file(
     submitted = submit_job(job, "roles", workspace, here=here, after=after, dry_run=dry_run, prepare=prepare)
     submitted = submitted.model_copy(update={"warnings": warnings})
     return wait_and_explain(submitted, workspace, output) if wait and not dry_run else submitted
-
-
-def _checked(variables: Mapping[str, str]) -> dict[str, str]:
-    for name in variables:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InputError(f"{name!r} is not a variable's name", fix="write it as --set NAME=VALUE")
-    return dict(variables)
 
 
 def _ensure_environment(name: str, workspace: Workspace) -> str:

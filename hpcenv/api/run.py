@@ -135,14 +135,10 @@ def render_script(
     def script(resources: Resources) -> str:
         return job_script(job.model_copy(update={"resources": resources}))
 
-    def accepted(resources: Resources) -> str:
-        sbatch.try_out(script(resources), resources)
-        return script(resources)
-
     if slurm.is_installed():
         # Only a warning, since the script may be meant for another cluster or another day.
         try:
-            return partitions.route(request, accepted, workspace.progress)
+            request = partitions.route(request, lambda tried: sbatch.try_out(script(tried), tried), workspace.progress)
         except HpcenvError as error:
             workspace.progress.warn(
                 f"in a test of this script with `sbatch --test-only`, {error.message}\n  fix: {error.fix}"

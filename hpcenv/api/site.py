@@ -7,6 +7,7 @@ import yaml
 from hpcenv import folders
 from hpcenv.cuda import smi
 from hpcenv.errors import InputError
+from hpcenv.launch.fleet import Fleet
 from hpcenv.planner.targets import find_targets
 from hpcenv.progress import Confirm, Progress
 from hpcenv.spec.gpu import GpuInventory
@@ -15,7 +16,6 @@ from hpcenv.spec.results import SiteSummary
 from hpcenv.spec.site import Site
 from hpcenv.store import files
 from hpcenv.verify.cluster import detect_site, probe_nodes
-from hpcenv.verify.node_jobs import NodeJobs
 from hpcenv.workspace import SiteChoice, Workspace
 
 _HEADER = "# Written by `hpcenv site init` from what Slurm and the module system report. You can edit it.\n"
@@ -60,8 +60,8 @@ def probe_site(
     `confirm` is called first with a description of the jobs, and can stop them by raising an exception.
     `deadline` is how many minutes a job may wait in the queue.
     """
-    jobs = NodeJobs(Workspace(site, progress), at_once, deadline)
-    results = probe_nodes(resources or Resources(), jobs, confirm)
+    fleet = Fleet(Workspace(site, progress), at_once, deadline)
+    results = probe_nodes(resources or Resources(), fleet, confirm)
     summary = show_site(site=site, progress=progress)
     return summary.model_copy(update={"probes": tuple(results), "ok": all(result.node for result in results)})
 

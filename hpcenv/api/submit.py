@@ -10,7 +10,7 @@ from hpcenv.launch.wait import wait_for_job
 from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
 from hpcenv.spec.job import Array, Job, JobState, Requeue, Step
-from hpcenv.spec.resources import Resources
+from hpcenv.spec.resources import Resources, minutes
 from hpcenv.spec.results import Submitted
 from hpcenv.workspace import SiteChoice, Workspace
 
@@ -61,6 +61,11 @@ def submit(
     build = build_for_job(name, None if here or dry_run else request, workspace, ignore_misfit=ignore_misfit)
     if build.image and command[0] in ("srun", "sbatch", "mpirun"):
         workspace.progress.warn(f"{command[0]} would be looked for inside the image, which seldom has it")
+    if requeue and here:
+        raise InputError("only Slurm can requeue a job", fix="leave out --requeue")
+    if requeue and request.time and minutes(request.time) * 60 <= signal_before:
+        message = f"--signal-before {signal_before} is not shorter than the time limit of {request.time}"
+        raise InputError(message, fix="ask for more time with -t, or give --signal-before fewer seconds")
     job = Job(
         steps=(Step(command=tuple(command), build=build),),
         resources=request,

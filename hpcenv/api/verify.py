@@ -9,6 +9,7 @@ from hpcenv.api.explain import explain
 from hpcenv.builder.external import active_prefix, describe_image, describe_prefix
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
+from hpcenv.launch.fleet import Fleet
 from hpcenv.planner.fit import check_fit
 from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Confirm, Progress
@@ -21,7 +22,6 @@ from hpcenv.store import files
 from hpcenv.verify import data
 from hpcenv.verify.each_node import node_verdict, verify_each_node
 from hpcenv.verify.junit import junit_xml
-from hpcenv.verify.node_jobs import NodeJobs
 from hpcenv.verify.placement import Placement, choose_placement, suitable_builds, usable_builds
 from hpcenv.verify.suite import Suite
 from hpcenv.workspace import SiteChoice, Workspace
@@ -51,7 +51,11 @@ def verify_environments(
     """
     workspace = Workspace(site, progress)
     asked = resources or Resources()
-    _check_options(junit, local=local, each_node=each_node)
+    if local and each_node:
+        raise InputError("--local and --each-node cannot be used together", fix="remove one of them")
+    # This is checked now, not after the wait in the queue.
+    if junit and (Path(junit).is_dir() or not os.access(Path(junit).absolute().parent, os.W_OK)):
+        raise InputError(f"cannot write {junit}", fix="give --junit a file in a folder that you can write to")
 
     named = _named_builds([names] if isinstance(names, str) else names, prefix, image, asked, workspace)
     candidates = named or usable_builds(workspace)
@@ -66,7 +70,7 @@ def verify_environments(
     suite = Suite(builds, training, placement.gpus, all_binds, workspace)
     request = placement.request(asked.time, needed_minutes=10 + training.minutes * len(builds))
     if each_node:
-        result = verify_each_node(suite, request, NodeJobs(workspace, at_once, deadline), confirm)
+        result = verify_each_node(suite, request, Fleet(workspace, at_once, deadline), confirm)
     else:
         result = suite.run(request, here=placement.here)
         if not result.ok:
@@ -75,14 +79,6 @@ def verify_environments(
         verdicts = result.nodes or [node_verdict(result.reports[0].node or "", "", result.reports)]
         files.write_atomically(Path(junit), junit_xml(verdicts, result.reports))
     return result
-
-
-def _check_options(junit: str | Path | None, *, local: bool, each_node: bool) -> None:
-    if local and each_node:
-        raise InputError("--local and --each-node cannot be used together", fix="remove one of them")
-    # This is checked now, not after the wait in the queue.
-    if junit and (Path(junit).is_dir() or not os.access(Path(junit).absolute().parent, os.W_OK)):
-        raise InputError(f"cannot write {junit}", fix="give --junit a file in a folder that you can write to")
 
 
 def _named_builds(

@@ -9,7 +9,7 @@ from hpcenv import folders
 from hpcenv.bench.plans import Plan, Task
 from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate
-from hpcenv.launch.nodes import matching_nodes
+from hpcenv.launch.nodes import matching_nodes, request_per_node
 from hpcenv.launch.submit import submit_job
 from hpcenv.launch.wait import wait_for_job
 from hpcenv.planner.fit import build_for_job
@@ -21,7 +21,6 @@ from hpcenv.spec.job import Array, Job, JobFolder, Step
 from hpcenv.spec.resources import Resources, megabytes
 from hpcenv.spec.roles import Role
 from hpcenv.store import files
-from hpcenv.verify.node_jobs import request_per_node
 from hpcenv.verify.stage import copy_programs
 from hpcenv.workspace import Workspace
 
@@ -44,9 +43,7 @@ def runnable_build(name: str, request: Resources | None, workspace: Workspace, *
     build = build_for_job(name, request, workspace, ignore_misfit=False)
     if not build.python or (needs_framework and not build.framework):
         missing = " or ".join(row.title for row in FRAMEWORKS.values()) if build.python else "Python 3.6 or later"
-        raise InputError(
-            f"{name} has no {missing}", fix="use another environment; `hpcenv list` shows their frameworks"
-        )
+        raise InputError(f"{name} has no {missing}", fix="use another environment; see `hpcenv list`")
     return build
 
 

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import delete_tree
-from hpcenv.launch import history, local, partitions, sbatch, slurm
-from hpcenv.launch.context import JobContext
+from hpcenv.launch import JobContext, history, local, partitions, sbatch, slurm
 from hpcenv.launch.status import StoredJob, status_of
 from hpcenv.launch.wait import WatchedJob, poll, wait_until_done
 from hpcenv.render.scripts import job_script, secrets_script
@@ -100,7 +99,7 @@ class Submission:
         sbatch.check_no_reserved_options(self.job.resources)
         return partitions.route(self._request, self._try_submit, self._context.progress)
 
-    def _try_submit(self, resources: Resources) -> Resources:
+    def _try_submit(self, resources: Resources) -> None:
         with _uninterrupted():
             try:
                 self.update(job_id=sbatch.submit(self._write_script(resources), resources))
@@ -110,7 +109,6 @@ class Submission:
                 if job_id is None:
                     raise
                 self.update(job_id=job_id)
-        return resources
 
     def start_here(self, *, attached: bool, after: Sequence[Path] = ()) -> None:
         """Start the job on this machine. An `attached` job ends if this process dies."""

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from hpcenv import folders
 from hpcenv.errors import InputError, suggest
-from hpcenv.launch.context import JobContext
+from hpcenv.launch import JobContext
 from hpcenv.spec import job_file, openpai
 from hpcenv.spec.document import Document
 from hpcenv.spec.job import JobFolder

@@ -118,3 +118,21 @@ def matching_nodes(resources: Resources) -> list[Node]:
     if not nodes:
         raise InputError(f"no node is left by {resources}", fix="check the names against `sinfo -N`")
     return nodes
+
+
+def in_service(nodes: list[Node]) -> list[Node]:
+    usable = [node for node in nodes if node.in_service]
+    if not usable:
+        fix = "run `sinfo -R` to see why, or choose another partition with -p"
+        raise InputError("none of those nodes is in service", fix=fix)
+    return usable
+
+
+def request_per_node(nodes: list[Node], request: Resources) -> dict[str, Resources]:
+    """Return a request for each node in service, by its name. A node in several partitions uses its first."""
+    options = {key: value for key, value in request.options().items() if key != "exclude"}
+    requests: dict[str, Resources] = {}
+    for node in in_service(nodes):
+        on_node = {"nodelist": node.name, "partition": node.kind.partition}
+        requests.setdefault(node.name, Resources.from_options(options | on_node))
+    return requests

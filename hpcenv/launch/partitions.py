@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from hpcenv.errors import InputError, ProcessError, suggest
 from hpcenv.launch import sbatch
@@ -13,7 +12,6 @@ from hpcenv.render.scripts import job_script
 from hpcenv.spec.job import Job
 from hpcenv.spec.resources import Resources, minutes
 
-T = TypeVar("T")
 # Some sites limit the number of submissions in an hour.
 _MAX_TRIES = 5
 
@@ -26,35 +24,32 @@ def _visible_nodes() -> list[Node]:
         return []
 
 
-def route(resources: Resources, attempt: Callable[[Resources], T], progress: Progress) -> T:
-    """Call `attempt` with the request, and then with each suitable partition, until Slurm accepts."""
+def route(resources: Resources, attempt: Callable[[Resources], None], progress: Progress) -> Resources:
+    """Call `attempt` with the request, and then with each suitable partition. Return the one that Slurm accepts."""
     try:
-        return attempt(resources)
+        attempt(resources)
+        return resources
     except RejectedError as error:
         answers, usual_fix = error.answer, error.fix
     nodes = _visible_nodes()
     suitable = suitable_partitions(nodes, resources)
     for partition in [] if resources.partition else suitable[:_MAX_TRIES]:
+        request = resources.model_copy(update={"partition": partition})
         try:
-            result = attempt(resources.model_copy(update={"partition": partition}))
+            attempt(request)
         except RejectedError as error:
             # A partition with the right hardware often gives a more useful reason, such as a missing account.
             if len(answers) < 2000 and error.answer not in answers:
                 answers += f"\nand in partition {partition}:\n{error.answer}"
             continue
         progress.note(f"chose partition {partition}, which has what was asked for; without -p, Slurm said:\n{answers}")
-        return result
+        return request
     raise RejectedError(answers, fix=_suggest_fix(nodes, resources, suitable) or usual_fix)
 
 
 def with_partition(resources: Resources, progress: Progress) -> Resources:
     """Add a partition to the request if Slurm would refuse it without one. Nothing is submitted."""
-
-    def attempt(request: Resources) -> Resources:
-        sbatch.try_out(job_script(Job(resources=request)), request)
-        return request
-
-    return route(resources, attempt, progress)
+    return route(resources, lambda request: sbatch.try_out(job_script(Job(resources=request)), request), progress)
 
 
 def place_components(job: Job, progress: Progress) -> Job:

@@ -79,14 +79,8 @@ def submit(script: str, resources: Resources) -> str:
             return script
 
         def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-            return [
-                "timeout",
-                "--signal=KILL",
-                str(_TIMEOUT),
-                *clean_env(resources),
-                "sbatch",
-                str(submission_file_path),
-            ]
+            timeout = ["timeout", "--signal=KILL", str(_TIMEOUT)]
+            return [*timeout, *clean_env(resources), "sbatch", str(submission_file_path)]
 
     # Slurm keeps its own copy of the script, and the node reads none of submitit's files.
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stderr(io.StringIO()):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from hpcenv import folders
 from hpcenv.errors import InputError
-from hpcenv.launch.context import JobContext
+from hpcenv.launch import JobContext
 from hpcenv.launch.job import cancel_job
 from hpcenv.launch.status import find_job
 from hpcenv.launch.submit import submit_job

@@ -8,8 +8,7 @@ import subprocess
 from hpcenv import folders
 from hpcenv.errors import HpcenvError
 from hpcenv.files import read_end
-from hpcenv.launch import partitions, sbatch, slurm
-from hpcenv.launch.context import JobContext
+from hpcenv.launch import JobContext, partitions, sbatch, slurm
 from hpcenv.launch.job import Submission, apply_profile
 from hpcenv.launch.status import Evidence, find_job, judge, status_of
 from hpcenv.launch.submit import submit_job

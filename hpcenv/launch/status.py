@@ -11,8 +11,7 @@ from pathlib import Path
 
 from hpcenv.errors import InputError, ProcessError
 from hpcenv.files import read_end
-from hpcenv.launch import slurm
-from hpcenv.launch.context import JobContext
+from hpcenv.launch import JobContext, slurm
 from hpcenv.launch.slurm import Queue, SlurmState
 from hpcenv.progress import Progress
 from hpcenv.spec.job import JobFolder, JobRecord, JobState

@@ -8,16 +8,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.launch import partitions, sbatch, slurm
+from hpcenv.launch import JobContext, partitions, sbatch, slurm
 from hpcenv.launch.allocation import summarize_roles
-from hpcenv.launch.context import JobContext
 from hpcenv.launch.job import Submission, apply_profile
 from hpcenv.launch.status import Ending, find_job, status_of, summarize
 from hpcenv.launch.wait import check_can_start
 from hpcenv.progress import Progress
 from hpcenv.render.scripts import job_script
 from hpcenv.spec.job import Job, JobFolder, JobKind, JobState
-from hpcenv.spec.resources import Resources, minutes
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Submitted
 
 
@@ -68,11 +67,13 @@ def submit_job(
     job = apply_profile(job, context.site)
     job = job.model_copy(update={"variables": {"PYTHONUNBUFFERED": "1"} | job.variables})
     sbatch.check_no_reserved_options(job.resources)
-    _check_requeue(job, here=here)
     if not dry_run:
         after = _unfinished(after, context, here=here)
-    if not here:
-        job = _with_dependencies(job, after)
+    if after and not here:
+        if "dependency" in job.resources.options():
+            raise InputError("--after and --dependency cannot be used together", fix="give all the jobs to one of them")
+        dependency = Resources(sbatch=(f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"))
+        job = job.model_copy(update={"resources": job.resources.over(dependency)})
     if dry_run:
         script = job_script(job.model_copy(update={"folder": JobFolder(path=context.layout.jobs / "JOB")}))
         name, roles = job.resources.job_name or "", summarize_roles(job)
@@ -99,14 +100,6 @@ def submit_job(
     return Submitted(**dict(status), roles=summarize_roles(job))
 
 
-def _check_requeue(job: Job, *, here: bool) -> None:
-    if job.requeue and here:
-        raise InputError("only Slurm can requeue a job", fix="leave out --requeue")
-    if job.requeue and job.resources.time and minutes(job.resources.time) * 60 <= job.requeue.seconds:
-        message = f"--signal-before {job.requeue.seconds} is not shorter than the time limit of {job.resources.time}"
-        raise InputError(message, fix="ask for more time with -t, or give --signal-before fewer seconds")
-
-
 def _unfinished(after: Sequence[str], context: JobContext, *, here: bool) -> list[str]:
     """Select the jobs that have not ended. Slurm refuses a dependency on a job that it has forgotten."""
     unfinished = []
@@ -114,9 +107,7 @@ def _unfinished(after: Sequence[str], context: JobContext, *, here: bool) -> lis
         if not here and job_id.replace("_", "").isdigit() and context.jobs.find(job_id) is None:
             known = slurm.queue_state(job_id) or slurm.accounted_state(job_id)
             if known is None:
-                raise InputError(
-                    f"job {job_id} is not known to hpcenv or to Slurm", fix="check the id given to --after"
-                )
+                raise InputError(f"job {job_id} is not known to hpcenv or to Slurm", fix="check the id in --after")
             state, ended = known.state, known.state.is_final
         else:
             status = status_of(find_job(job_id, context), context)
@@ -128,15 +119,6 @@ def _unfinished(after: Sequence[str], context: JobContext, *, here: bool) -> lis
         elif state != JobState.COMPLETED:
             raise InputError(f"job {job_id} ended as {state}, so this job could never start", fix="leave out --after")
     return unfinished
-
-
-def _with_dependencies(job: Job, job_ids: Sequence[str]) -> Job:
-    if not job_ids:
-        return job
-    if "dependency" in job.resources.options():
-        raise InputError("--after and --dependency cannot be used together", fix="give all the jobs to one of them")
-    dependency = Resources(sbatch=(f"--dependency=afterok:{':'.join(job_ids)}", "--kill-on-invalid-dep=yes"))
-    return job.model_copy(update={"resources": job.resources.over(dependency)})
 
 
 def _queue(submission: Submission, progress: Progress) -> JobState:

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from hpcenv.errors import HpcenvError, InputError, ProcessError
-from hpcenv.launch import slurm, status
-from hpcenv.launch.context import JobContext
+from hpcenv.launch import JobContext, slurm, status
 from hpcenv.launch.logs import JobLogs, Writer
 from hpcenv.launch.slurm import Queue, SlurmState
 from hpcenv.launch.status import NFS_DELAY, Ending, StoredJob, find_job

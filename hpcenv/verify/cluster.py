@@ -1,11 +1,13 @@
 """Find out what a cluster has: from Slurm and the module system, and from a short job on each kind of node."""
 
 import shutil
+from contextlib import closing
 
 from hpcenv.cuda.module_names import site_names
 from hpcenv.cuda.targets import alike
 from hpcenv.launch import slurm
-from hpcenv.launch.nodes import Node, matching_nodes
+from hpcenv.launch.fleet import Fleet
+from hpcenv.launch.nodes import Node, in_service, matching_nodes
 from hpcenv.progress import Confirm
 from hpcenv.provision import modules
 from hpcenv.spec.job import Job, JobFolder
@@ -13,8 +15,7 @@ from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import ProbeResult
 from hpcenv.spec.site import Site, SiteContainers, SiteModules
 from hpcenv.verify.facts import observe, read_node_facts
-from hpcenv.verify.node_jobs import NodeJobs, in_service
-from hpcenv.verify.stage import Stage
+from hpcenv.verify.stage import prepare_survey
 
 
 def detect_site() -> Site:
@@ -42,20 +43,20 @@ def _runtime_module(available: list[str]) -> tuple[str, ...]:
     return ()
 
 
-def probe_nodes(asked: Resources, jobs: NodeJobs, confirm: Confirm | None) -> list[ProbeResult]:
+def probe_nodes(asked: Resources, fleet: Fleet, confirm: Confirm | None) -> list[ProbeResult]:
     """Send one job to each kind of node, and store what it sees."""
     all_nodes = matching_nodes(Resources())
     groups = _group_by_kind(in_service(matching_nodes(asked)))
-    requests = {label: _request_for(group, all_nodes, asked, jobs.workspace.site) for label, group in groups.items()}
+    requests = {label: _request_for(group, all_nodes, asked, fleet.workspace.site) for label, group in groups.items()}
     if confirm:
         confirm(f"This submits {len(requests)} short jobs, one to each kind of node: {'; '.join(requests)}")
     results = []
-    with jobs.run("probe", requests, _survey_job) as endings:
+    with closing(fleet.run("probe", requests, _survey_job)) as endings:
         for ending in endings:
             gpu = requests[ending.key].gpu_request() is not None
-            observation = observe(read_node_facts(jobs.folders[ending.key].path), "probe", gpu=gpu)
+            observation = observe(read_node_facts(ending.folder.path), "probe", gpu=gpu)
             if observation:
-                jobs.workspace.observations.add(observation)
+                fleet.workspace.observations.add(observation)
                 results.append(ProbeResult(kind=ending.key, node=observation.node, problem=observation.problem))
             else:
                 problem = f"the job ended as {ending.outcome.state}" if ending.outcome else ending.reason
@@ -64,7 +65,7 @@ def probe_nodes(asked: Resources, jobs: NodeJobs, confirm: Confirm | None) -> li
 
 
 def _survey_job(folder: JobFolder, request: Resources) -> Job:
-    return Job(steps=(Stage(folder.path).prepare_survey(),), resources=request, folder=folder)
+    return Job(steps=(prepare_survey(folder.path),), resources=request, folder=folder)
 
 
 def _group_by_kind(nodes: list[Node]) -> dict[str, list[Node]]:

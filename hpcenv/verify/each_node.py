@@ -3,14 +3,15 @@
 import statistics
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 
-from hpcenv.launch.nodes import Node, matching_nodes
+from hpcenv.launch.fleet import Fleet
+from hpcenv.launch.nodes import Node, matching_nodes, request_per_node
 from hpcenv.progress import Confirm
 from hpcenv.spec.report import Report
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import NodeVerdict, Verification
-from hpcenv.verify.node_jobs import NodeJobs, request_per_node
-from hpcenv.verify.stage import Stage
+from hpcenv.verify.stage import delete_copies
 from hpcenv.verify.suite import Suite
 
 _SLOW_FACTOR = 2.0
@@ -19,21 +20,21 @@ _JITTER_SECONDS = 1.0
 _NODE_CHECKS = ("allocation", "driver", "cuda-init")
 
 
-def verify_each_node(suite: Suite, request: Resources, jobs: NodeJobs, confirm: Confirm | None) -> Verification:
+def verify_each_node(suite: Suite, request: Resources, fleet: Fleet, confirm: Confirm | None) -> Verification:
     # Idle nodes go first, so that busy ones do not take every place in the queue.
     rows = sorted(matching_nodes(request), key=lambda node: (not node.in_service, not node.state.startswith("idle")))
     requests = request_per_node(rows, request.model_copy(update={"nodes": "1"}))
     if confirm:
-        confirm(f"This submits {len(requests)} jobs, one to each node, {jobs.at_once} at a time: {request}")
+        confirm(f"This submits {len(requests)} jobs, one to each node, {fleet.at_once} at a time: {request}")
     # A node has a row for each of its partitions and types of GPU. Its first row counts.
     nodes = {node.name: node for node in reversed(rows)}
     verdicts = [_skipped(node, "down", f"it is {node.state}") for node in nodes.values() if not node.in_service]
     reports = []
     try:
-        with jobs.run("verify", requests, suite.make_job) as endings:
+        with closing(fleet.run("verify", requests, suite.make_job)) as endings:
             for ending in endings:
-                node, folder = nodes[ending.key], jobs.folders[ending.key]
-                Stage(folder.path).delete_copies()
+                node, folder = nodes[ending.key], ending.folder
+                delete_copies(folder.path)
                 if ending.outcome is None:
                     verdicts.append(_skipped(node, "refused" if ending.refused else "busy", ending.reason))
                     continue
@@ -41,8 +42,8 @@ def verify_each_node(suite: Suite, request: Resources, jobs: NodeJobs, confirm: 
                 verdicts.append(node_verdict(node.name, _kind_label(node), node_reports))
                 reports += node_reports
     finally:
-        for folder in jobs.folders.values():
-            Stage(folder.path).delete_copies()
+        for folder in fleet.folders:
+            delete_copies(folder.path)
     verdicts = mark_outliers(sorted(verdicts, key=lambda verdict: verdict.node))
     return Verification(
         ok=bool(reports) and all(report.ok for report in reports),

@@ -3,6 +3,7 @@
 import platform
 import re
 from dataclasses import replace
+from pathlib import Path
 
 from hpcenv import process
 from hpcenv.cuda import needs
@@ -23,7 +24,7 @@ from hpcenv.spec.report import Check
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.versions import release
 from hpcenv.verify.judge import Checklist
-from hpcenv.verify.stage import Stage
+from hpcenv.verify.stage import delete_copies, prepare_probes
 from hpcenv.workspace import Workspace
 
 _POST_LINK = """
@@ -37,26 +38,25 @@ def check_imports(build: Build, context: InstallContext) -> Checklist:
     """Run the probes that need no GPU, on this machine."""
     what = f"{build.framework} imports" if build.framework else "Python starts"
     with context.scratch() as scratch, context.progress.task(f"checking that {what}"):
-        stage = Stage(scratch)
-        (step,) = stage.prepare([build])
+        (step,) = prepare_probes(scratch, [build])
         command = run_command(activation_script(build), step.command)
         # The bytecode that this import writes speeds up every later one.
         variables = {"PYTHONDONTWRITEBYTECODE": None, **runtime_variables(TMPDIR=str(scratch))}
         done = context.run(command, cwd=scratch, variables=variables)
-        (stage.facts_of(build) / "step.log").write_text(done.stderr or f"it {process.describe_status(done.returncode)}")
-        return _judge_imports(stage, build, done.stderr)
+        (scratch / build.id / "step.log").write_text(done.stderr or f"it {process.describe_status(done.returncode)}")
+        return _judge_imports(scratch, build, done.stderr)
 
 
 def check_imports_in_job(build: Build, resources: Resources, workspace: Workspace) -> Checklist:
     """Finish a build that cannot run here: a job runs its post-link scripts and then the probes, with only bash."""
     folder = workspace.jobs.new_folder("finish")
-    stage = Stage(folder.path)
-    steps = (Step(command=("bash", "-c", _POST_LINK, str(build.path))), *stage.prepare([build]))
+    steps = (Step(command=("bash", "-c", _POST_LINK, str(build.path))), *prepare_probes(folder.path, [build]))
     try:
         outcome = run_job(Job(steps=steps, resources=resources, folder=folder), workspace, here=False, watch=str)
     finally:
-        stage.delete_copies()
-    return _judge_imports(stage, build, f"job {outcome.job_id} ended as {outcome.state}\n{read_end(folder.stderr)}")
+        delete_copies(folder.path)
+    stderr = f"job {outcome.job_id} ended as {outcome.state}\n{read_end(folder.stderr)}"
+    return _judge_imports(folder.path, build, stderr)
 
 
 def check_installed(build: Build, workspace: Workspace) -> tuple[NodeRequirements, list[Check]]:
@@ -69,8 +69,8 @@ def check_installed(build: Build, workspace: Workspace) -> tuple[NodeRequirement
     return needs.of_build(build), [*checks, Check.skipped("import", f"nothing was run here, because {reason}")]
 
 
-def _judge_imports(stage: Stage, build: Build, stderr: str) -> Checklist:
-    checklist = Checklist(build, stage.facts_of(build), logs_are_kept=False)
+def _judge_imports(root: Path, build: Build, stderr: str) -> Checklist:
+    checklist = Checklist(build, root / build.id, logs_are_kept=False)
     checklist.check_environment()
     if build.framework:
         checklist.check_import(build.framework)

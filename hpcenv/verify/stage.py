@@ -4,7 +4,6 @@ import importlib.metadata
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,67 +29,64 @@ _VARIABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Stage:
-    """The folder in which probes run."""
+def prepare_survey(root: Path) -> Step:
+    """Copy the script that describes the node, and return the step that runs it. It needs only bash."""
+    script = root / "node" / "survey.sh"
+    script.parent.mkdir()
+    shutil.copyfile(folders.NODE_PROGRAMS / script.name, script)
+    return Step(command=("bash", str(script), str(root)))
 
-    root: Path
 
-    def facts_of(self, build: Build) -> Path:
-        return self.root / build.id
+def prepare_probes(
+    root: Path, builds: Sequence[Build], gpus: int = 0, training: TrainingConfig | None = None
+) -> list[Step]:
+    """Give each build a folder for its facts, and return the steps. With no `training`, they stop after the import."""
+    copy_programs(folders.NODE_PROGRAMS, root / "node")
+    if training:
+        (root / "data").mkdir()
+        for name in FILES:
+            shutil.copyfile(training.folder / name, root / "data" / name)
+    steps = []
+    for build in builds:
+        _write_plan(root, build, gpus, training)
+        steps += _probe_steps(root, build)
+    return steps
 
-    def prepare_survey(self) -> Step:
-        """Copy the script that describes the node, and return the step that runs it. It needs only bash."""
-        script = self.root / "node" / "survey.sh"
-        script.parent.mkdir()
-        shutil.copyfile(folders.NODE_PROGRAMS / script.name, script)
-        return Step(command=("bash", str(script), str(self.root)))
 
-    def prepare(self, builds: Sequence[Build], gpus: int = 0, training: TrainingConfig | None = None) -> list[Step]:
-        """Write the files for the probes, and return their steps. With no `training`, they stop after the import."""
-        copy_programs(folders.NODE_PROGRAMS, self.root / "node")
-        if training:
-            (self.root / "data").mkdir()
-            for name in FILES:
-                shutil.copyfile(training.folder / name, self.root / "data" / name)
-        steps = []
-        for build in builds:
-            self._write_plan(build, gpus, training)
-            steps += self._probe_steps(build)
-        return steps
+def delete_copies(root: Path) -> None:
+    """Delete the programs and the data, which would use more quota with every run. The logs and facts stay."""
+    delete_tree(root / "data")
+    delete_tree(root / "node")
 
-    def delete_copies(self) -> None:
-        """Delete the programs and the data, which would use more quota with every run. The logs and facts stay."""
-        delete_tree(self.root / "data")
-        delete_tree(self.root / "node")
 
-    def _write_plan(self, build: Build, gpus: int, training: TrainingConfig | None) -> None:
-        folder = self.facts_of(build)
-        options: dict[str, Any] = {"gpu": gpus > 0, "libraries": libraries_of(build), "scratch": str(folder)}
-        if training:
-            options |= {"data": str(self.root / "data"), "epochs": training.epochs, "batch_size": training.batch_size}
-        variables = dict(_VARIABLES)
-        if not gpus:
-            # Where Slurm does not isolate GPUs, a job that asked for none would take another user's.
-            variables["CUDA_VISIBLE_DEVICES"] = ""
-        if build.origin != "built":
-            variables["PYTHONDONTWRITEBYTECODE"] = "1"
-        plan = {"variables": variables, "options": options, "probes": _list_probes(build, gpus, training)}
-        folder.mkdir()
-        (folder / "plan.json").write_text(json.dumps(plan, indent=1))
+def _write_plan(root: Path, build: Build, gpus: int, training: TrainingConfig | None) -> None:
+    folder = root / build.id
+    options: dict[str, Any] = {"gpu": gpus > 0, "libraries": libraries_of(build), "scratch": str(folder)}
+    if training:
+        options |= {"data": str(root / "data"), "epochs": training.epochs, "batch_size": training.batch_size}
+    variables = dict(_VARIABLES)
+    if not gpus:
+        # Where Slurm does not isolate GPUs, a job that asked for none would take another user's.
+        variables["CUDA_VISIBLE_DEVICES"] = ""
+    if build.origin != "built":
+        variables["PYTHONDONTWRITEBYTECODE"] = "1"
+    plan = {"variables": variables, "options": options, "probes": _list_probes(build, gpus, training)}
+    folder.mkdir()
+    (folder / "plan.json").write_text(json.dumps(plan, indent=1))
 
-    def _probe_steps(self, build: Build) -> list[Step]:
-        """Return the steps that run a build's plan. The first creates the file `entered` once it is in the build."""
-        folder = self.facts_of(build)
-        runner = (str(self.root / "node" / "run_probes.py"), str(folder))
-        if build.python:
-            return [Step(command=(build.python, "-B", *runner, "--entered"), build=build, log=folder / "step.log")]
-        # The build has no Python, so the node's own Python checks the driver, if it is 3.6 or later.
-        on_node = 'if python3 -c "x: int" 2>/dev/null; then python3 "$@"; fi'
-        return [
-            Step(command=("sh", "-c", ': >"$0"', str(folder / "entered")), build=build, log=folder / "step.log"),
-            Step(command=("sh", "-c", on_node, "sh", *runner), log=folder / "node.log"),
-        ]
+
+def _probe_steps(root: Path, build: Build) -> list[Step]:
+    """Return the steps that run a build's plan. The first creates the file `entered` once it is in the build."""
+    folder = root / build.id
+    runner = (str(root / "node" / "run_probes.py"), str(folder))
+    if build.python:
+        return [Step(command=(build.python, "-B", *runner, "--entered"), build=build, log=folder / "step.log")]
+    # The build has no Python, so the node's own Python checks the driver, if it is 3.6 or later.
+    on_node = 'if python3 -c "x: int" 2>/dev/null; then python3 "$@"; fi'
+    return [
+        Step(command=("sh", "-c", ': >"$0"', str(folder / "entered")), build=build, log=folder / "step.log"),
+        Step(command=("sh", "-c", on_node, "sh", *runner), log=folder / "node.log"),
+    ]
 
 
 def copy_programs(source: Path, target: Path) -> None:

@@ -14,7 +14,7 @@ from hpcenv.spec.results import Verification
 from hpcenv.verify.data import TrainingConfig
 from hpcenv.verify.facts import observe, read_node_facts, read_probe
 from hpcenv.verify.judge import judge
-from hpcenv.verify.stage import Stage
+from hpcenv.verify.stage import delete_copies, prepare_probes, prepare_survey
 from hpcenv.workspace import Workspace
 
 # The last probe comes first.
@@ -39,41 +39,38 @@ class Suite:
 
     def run(self, request: Resources, *, here: bool) -> Verification:
         folder = self.workspace.jobs.new_folder("verify")
-        stage = Stage(folder.path)
         try:
             job = self.make_job(folder, request)
             with limit_cores(self.workspace.context.threads if here else None):
-                outcome = run_job(job, self.workspace, here=here, watch=lambda: self._activity(stage))
+                outcome = run_job(job, self.workspace, here=here, watch=lambda: self._activity(folder))
         finally:
-            stage.delete_copies()
+            delete_copies(folder.path)
         reports = self.save_reports(folder, outcome)
         return Verification(ok=all(report.ok for report in reports), reports=tuple(reports), folder=folder.path)
 
     def make_job(self, folder: JobFolder, request: Resources) -> Job:
-        stage = Stage(folder.path)
-        steps = (stage.prepare_survey(), *stage.prepare(self.builds, self.gpus, self.training))
+        steps = (prepare_survey(folder.path), *prepare_probes(folder.path, self.builds, self.gpus, self.training))
         return Job(steps=steps, resources=request, binds=self.binds, folder=folder)
 
     def save_reports(self, folder: JobFolder, outcome: Outcome) -> list[Report]:
         """Judge a job that has ended. Store the report of each build, and what the job saw of its node."""
-        stage = Stage(folder.path)
         node_facts = read_node_facts(folder.path)
         stderr = read_end(folder.stderr)
         reports = []
         for build in self.builds:
-            facts = stage.facts_of(build)
+            facts = folder.path / build.id
             report = judge(build, facts, node_facts, outcome, stderr=stderr, gpus=self.gpus, floor=self.training.floor)
             self.workspace.reports.save(report)
             reports.append(report)
-        cards = read_probe(stage.facts_of(self.builds[0]), "nvml").facts.get("gpus") or [{}]
+        cards = read_probe(folder.path / self.builds[0].id, "nvml").facts.get("gpus") or [{}]
         observation = observe(node_facts, "verify", gpu=self.gpus > 0, capability=cards[0].get("compute_cap"))
         if observation:
             self.workspace.observations.add(observation)
         return reports
 
-    def _activity(self, stage: Stage) -> str:
+    def _activity(self, folder: JobFolder) -> str:
         for build in reversed(self.builds):
             for probe, activity in _ACTIVITIES.items():
-                if (stage.facts_of(build) / f"{probe}.log").exists():
+                if (folder.path / build.id / f"{probe}.log").exists():
                     return f"{build.name}: {activity}"
         return ""
