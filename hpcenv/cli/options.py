@@ -29,11 +29,9 @@ def name_argument(value_name: str, text: str) -> object:
     return typer.Argument(metavar=value_name, help=text, autocompletion=environment_names)
 
 
-def option(
-    value_name: str, text: str, *flags: str, min: float | None = None, max: float | None = None, group: str = ""
-) -> object:
+def option(value_name: str, text: str, *flags: str, group: str = "", **settings: Any) -> object:
     """An option that takes a value. Without `flags`, it is named for its parameter. `group` is its heading in help."""
-    return typer.Option(*flags, metavar=value_name, help=text, min=min, max=max, rich_help_panel=group)
+    return typer.Option(*flags, metavar=value_name, help=text, rich_help_panel=group, **settings)
 
 
 def flag(name: str, text: str, *aliases: str, group: str = "") -> object:
@@ -67,10 +65,8 @@ NoHttps = Annotated[bool, flag("--no-https", "Connect to the registry with HTTP,
 Prefix = Annotated[str | None, option("DIR", "Use this existing conda environment or venv.")]
 Image = Annotated[str | None, option("FILE", "Use this existing container image.")]
 Local = Annotated[bool, flag("--local", "Run on this machine, without Slurm.")]
-Device = Annotated[
-    Literal["cpu", "gpu"] | None,
-    typer.Option(metavar="cpu|gpu", case_sensitive=False, help="Where to compute. Default: gpu if you request one."),
-]
+_DEVICE_HELP = "Where to compute. Default: gpu if you request one."
+Device = Annotated[Literal["cpu", "gpu"] | None, option("cpu|gpu", _DEVICE_HELP, case_sensitive=False)]
 Yes = Annotated[bool, flag("--yes", "Do not ask before submitting many jobs.", "-y")]
 AtOnce = Annotated[int, option("N", "Queue at most N jobs at a time.", min=1)]
 Deadline = Annotated[float, option("MINUTES", "Cancel a job that waits this long in the queue.", min=0)]

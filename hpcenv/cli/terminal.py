@@ -1,10 +1,10 @@
 """Progress and errors, on standard error."""
 
 import contextlib
+import functools
 import io
 import sys
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.filesize import decimal
@@ -14,10 +14,7 @@ from hpcenv.errors import HpcenvError
 from hpcenv.progress import Progress, Task
 from hpcenv.redact import without_credentials
 
-if TYPE_CHECKING:
-    from rich import progress as bars
-
-_console = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+console = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
 
 
 def _print(label: str, style: str, message: str) -> None:
@@ -25,12 +22,7 @@ def _print(label: str, style: str, message: str) -> None:
     message = without_credentials(message).strip().replace("\n", "\n" + indent)
     # A terminal that has been closed must not get in the way of cancelling a job.
     with contextlib.suppress(OSError):
-        _console.print(Text.assemble((label, style), message))
-
-
-def print_lines(lines: Iterable[str | Text]) -> None:
-    for line in lines:
-        _console.print(line)
+        console.print(Text.assemble((label, style), message))
 
 
 def print_error(error: HpcenvError) -> None:
@@ -47,9 +39,8 @@ def print_command(line: str) -> None:
 
 
 class _Bar(Task):
-    def __init__(self, display: "bars.Progress", description: str, in_bytes: bool) -> None:
-        self._display = display
-        self._id = display.add_task(description, total=None, detail="")
+    def __init__(self, draw: Callable[..., None], in_bytes: bool) -> None:
+        self._draw = draw
         self._in_bytes = in_bytes
 
     def update(self, *, done: float | None = None, total: float | None = None, detail: str | None = None) -> None:
@@ -62,7 +53,7 @@ class _Bar(Task):
         if done is not None and total:
             # A full bar would stop the clock while the step continues.
             done = min(done, total * 0.999)
-        self._display.update(self._id, completed=done, total=total, detail=f"{amount} {detail or ''}".strip())
+        self._draw(completed=done, total=total, detail=f"{amount} {detail or ''}".strip())
 
 
 class TerminalProgress(Progress):
@@ -88,10 +79,11 @@ class TerminalProgress(Progress):
             bars.TimeElapsedColumn(),
             bars.TextColumn("{task.fields[detail]}", markup=False),
         )
-        with bars.Progress(*columns, console=_console, transient=True, redirect_stdout=False) as display:
-            yield _Bar(display, description, in_bytes)
+        with bars.Progress(*columns, console=console, transient=True, redirect_stdout=False) as display:
+            task_id = display.add_task(description, total=None, detail="")
+            yield _Bar(functools.partial(display.update, task_id), in_bytes)
             seconds = display.tasks[0].elapsed or 0
-        _console.print(Text(f"{description}: {seconds:.1f} s", style="dim"))
+        console.print(Text(f"{description}: {seconds:.1f} s", style="dim"))
 
 
 progress = TerminalProgress()
@@ -100,9 +92,9 @@ progress = TerminalProgress()
 def confirm(plan: str) -> None:
     """Ask before many jobs are submitted, and raise unless the answer is yes."""
     progress.note(plan)
-    _console.print("Continue? [y/N] ", end="")
+    console.print("Continue? [y/N] ", end="")
     answer = sys.stdin.readline()
     if not (sys.stdin.isatty() and answer):
-        _console.print()
+        console.print()
     if answer.strip().lower() not in ("y", "yes"):
         raise HpcenvError("nothing was submitted", fix="answer y, or add --yes")

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from hpcenv.errors import InputError, suggest
-from hpcenv.spec.text import CHECK_FILE, read_text
+from hpcenv.spec.text import CHECK_FILE
 
 MAX_VALUES = 50_000
 MAX_DEPTH = 20
@@ -44,10 +44,6 @@ class Document:
     data: dict[str, Any] = field(default_factory=dict)
     lines: dict[Location, int] = field(default_factory=dict)
     max_values: int = MAX_VALUES
-
-    @classmethod
-    def read(cls, path: Path) -> "Document":
-        return cls.parse(path, read_text(path))
 
     @classmethod
     def parse(cls, path: Path, text: str, *, generated: bool = False) -> "Document":

@@ -46,7 +46,6 @@ class JobState(StrEnum):
 
     @property
     def is_final(self) -> bool:
-        """Whether the job has ended."""
         return self in _FINAL_STATES
 
 

@@ -10,7 +10,7 @@ from hpcenv import folders
 from hpcenv.spec.document import Document
 from hpcenv.spec.model import FormatVersion, Line, Model, VariableName
 from hpcenv.spec.resources import Memory, Resources, megabytes
-from hpcenv.spec.roles import Ports, Role, RoleKind, kind_of, problem_with
+from hpcenv.spec.roles import Ports, Role, RoleKind, RoleSettings, kind_of, problem_with
 
 ServiceName = Literal["jupyter", "tensorboard"]
 
@@ -19,38 +19,33 @@ def _as_arguments(command: Any) -> Any:
     return ("bash", "-c", command) if isinstance(command, str) else command
 
 
-class _RoleEntry(Model):
+class _RoleEntry(RoleSettings):
     command: Annotated[tuple[str, ...], BeforeValidator(_as_arguments, json_schema_input_type=str | list[str])]
-    environment: Line | None = None
     tasks: PositiveInt = 1
-    cpus: PositiveInt = 1
     memory: Memory | None = None
-    gpus: NonNegativeInt = 0
-    gpu_type: Line | None = None
-    nodes: PositiveInt | None = None
-    resources: Resources = Resources()
     kind: RoleKind | None = None
     background: bool | None = None
     min_failed: NonNegativeInt = 1
     min_succeeded: NonNegativeInt = 0
-    retries: NonNegativeInt = 0
     ports: dict[Line, PositiveInt] = {}
-    variables: dict[VariableName, str] = {}
 
 
-class JobFile(Model):
-    format: FormatVersion = 1
-    name: Line | None = None
-    description: str = ""
+class _JobSettings(Model):
     environment: Line | None = None
     resources: Resources = Resources()
     variables: dict[VariableName, str] = {}
-    files: tuple[Line, ...] = ()
-    stage: tuple[Line, ...] = ()
     retries: NonNegativeInt = 0
-    roles: dict[Line, _RoleEntry] = {}
     serve: ServiceName | None = None
     logdir: Line | None = None
+
+
+class JobFile(_JobSettings):
+    format: FormatVersion = 1
+    name: Line | None = None
+    description: str = ""
+    files: tuple[Line, ...] = ()
+    stage: tuple[Line, ...] = ()
+    roles: dict[Line, _RoleEntry] = {}
 
     @model_validator(mode="after")
     def _has_work(self) -> "JobFile":
@@ -59,23 +54,17 @@ class JobFile(Model):
         return self
 
 
-class JobPlan(Model):
+class JobPlan(_JobSettings):
     """What a job file asks for, whether it is hpcenv's own kind or OpenPAI's."""
 
     name: str
     roles: tuple[Role, ...] = ()
-    resources: Resources = Resources()
-    variables: dict[str, str] = {}
     secrets: dict[str, str] = {}
     files: tuple[Path, ...] = ()
     stage: tuple[Path, ...] = ()
     binds: tuple[Path, ...] = ()
     outputs: tuple[Path, ...] = ()
     """Folders to make before it starts."""
-    retries: int = 0
-    environment: str | None = None
-    serve: ServiceName | None = None
-    logdir: str | None = None
     warnings: tuple[str, ...] = ()
     obstacles: tuple[tuple[str, str], ...] = ()
     """The problems that stop it from running at this site, each with its fix. A dry run only warns about them."""
@@ -84,10 +73,9 @@ class JobPlan(Model):
 def read(document: Document) -> JobPlan:
     file = document.validate(JobFile)
     roles = [_role(name, entry, file) for name, entry in file.roles.items()]
-    problem = problem_with(roles) if roles else None
-    if problem:
+    if problem := problem_with(roles):
         raise document.error(("roles", roles[problem[0]].name), problem[1], fix="correct that role")
-    same = {key: getattr(file, key) for key in ("resources", "variables", "retries", "environment", "serve", "logdir")}
+    same = {key: getattr(file, key) for key in _JobSettings.model_fields}
     files, stage = _paths(document, "files", file.files), _paths(document, "stage", file.stage)
     return JobPlan(name=file.name or document.path.stem, roles=tuple(roles), files=files, stage=stage, **same)
 
@@ -108,15 +96,15 @@ def _role(name: str, entry: _RoleEntry, file: JobFile) -> Role:
     kind = entry.kind or kind_of(name)
     all_kinds = {other.kind or kind_of(key) for key, other in file.roles.items()}
     serves_others = kind in ("ps", "other") and ("chief" in all_kinds or "worker" in all_kinds)
-    copied = ("command", "tasks", "cpus", "gpus", "gpu_type", "nodes", "resources", "retries", "variables")
+    settings = {key: getattr(entry, key) for key in ("command", "tasks", *RoleSettings.model_fields)}
+    settings["environment"] = entry.environment or file.environment
     return Role(
         name=name,
-        environment=entry.environment or file.environment,
         memory_mb=megabytes(entry.memory) if entry.memory else None,
         kind=kind,
         background=serves_others if entry.background is None else entry.background,
         min_failed=entry.min_failed or None,
         min_succeeded=entry.min_succeeded or None,
         ports={label: Ports(count=count) for label, count in entry.ports.items()},
-        **{key: getattr(entry, key) for key in copied},
+        **settings,
     )

@@ -13,7 +13,6 @@ from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES, FRAMEWORKS, FrameworkName
 from hpcenv.spec.model import FormatVersion, Line, Model
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
-FileName = Annotated[str, StringConstraints(pattern=r"^[^/.][^/]*$")]
 Manager = Literal["conda", "pip"]
 
 
@@ -98,7 +97,7 @@ class Package(Model):
 class File(Model):
     """A file, identified by its name and contents."""
 
-    file: FileName
+    file: Annotated[str, StringConstraints(pattern=r"^[^/.][^/]*$")]
     sha256: Sha256
 
 

@@ -128,7 +128,6 @@ def load_recipe(source: str | Path) -> Recipe:
 
 
 def with_packages(recipe: Recipe) -> PackageRecipe:
-    """The recipe, which must list packages."""
     if not isinstance(recipe, PackageRecipe):
         raise InputError(f"{recipe.name} lists no packages to add", fix=f"use `hpcenv pull-container {recipe.name}`")
     return recipe

@@ -7,12 +7,10 @@ from typing import Literal
 from hpcenv.spec.model import FormatVersion, Model
 from hpcenv.spec.target import Target
 
-Status = Literal["pass", "warn", "fail", "skip"]
-
 
 class Check(Model):
     id: str
-    status: Status
+    status: Literal["pass", "warn", "fail", "skip"]
     detail: str
     fix: str | None = None
 

@@ -184,6 +184,5 @@ def minutes(time: str) -> float:
 
 
 def megabytes(memory: str) -> int:
-    """Convert a size such as 8G to megabytes."""
     factor = {"K": 1 / 1024, "G": 1024, "T": 1024**2}.get(memory.upper().removesuffix("B")[-1], 1)
     return max(1, int(int(memory.rstrip("KMGTBkmgtb")) * factor))

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from hpcenv.spec.build import Build
-from hpcenv.spec.model import Model
+from hpcenv.spec.model import Line, Model, VariableName
 from hpcenv.spec.resources import Resources
 
 MAX_TASKS = 1000
@@ -33,28 +33,33 @@ class Ports(Model):
     """0 means any free ports."""
 
 
-class Role(Model):
-    """A command that runs as one or more tasks. Its resources are for each task."""
+class RoleSettings(Model):
+    """The keys that a role has in a job file too. Its resources are for each task."""
+
+    environment: Line | None = None
+    cpus: PositiveInt = 1
+    gpus: NonNegativeInt = 0
+    gpu_type: Line | None = None
+    nodes: PositiveInt | None = None
+    resources: Resources = Resources()
+    retries: NonNegativeInt = 0
+    variables: dict[VariableName, str] = {}
+
+
+class Role(RoleSettings):
+    """A command that runs as one or more tasks."""
 
     name: str
     command: tuple[str, ...]
-    environment: str | None = None
     build: Build | None = None
     tasks: int = 1
-    cpus: int = 1
     memory_mb: int | None = None
-    gpus: int = 0
-    gpu_type: str | None = None
-    nodes: int | None = None
-    resources: Resources = Resources()
     kind: RoleKind = "worker"
     background: bool = False
     """Whether it only serves the other roles, and is stopped when they have ended."""
     min_failed: int | None = 1
     min_succeeded: int | None = None
-    retries: int = 0
     ports: dict[str, Ports] = {}
-    variables: dict[str, str] = {}
     openpai: bool = False
     component: int = 0
     """Its component of a heterogeneous job."""
@@ -95,4 +100,4 @@ def problem_with(roles: Sequence[Role]) -> tuple[int, str] | None:
             return index, f"role {role.name}: labels of ports may hold letters, digits and _: {', '.join(role.ports)}"
         if any(ports.count > 100 or ports.first + ports.count > 65536 for ports in role.ports.values()):
             return index, f"role {role.name}: too many ports"
-    return (0, "every role is in the background") if all(role.background for role in roles) else None
+    return (0, "every role is in the background") if roles and all(role.background for role in roles) else None

@@ -13,6 +13,7 @@ from hpcenv.spec.document import Document
 from hpcenv.spec.model import FormatVersion, Line, Model, VariableName, matching
 from hpcenv.spec.resources import GpuStyle, Resources
 from hpcenv.spec.target import NodeKind
+from hpcenv.spec.text import read_text
 
 
 def _expand_variables(text: str) -> str:
@@ -129,5 +130,5 @@ def load_site(chosen: str | Path | None) -> Site:
         name, known = str(chosen or os.environ["HPCENV_SITE"]), folders.named_files("recipes/sites")
         fix = suggest(name, known, otherwise=f"give the path of a profile, or one of: {', '.join(known)}")
         raise InputError(f"there is no site profile {name!r}{'' if chosen else ' (from HPCENV_SITE)'}", fix=fix)
-    site = Document.read(path).validate(Site)
+    site = Document.parse(path, read_text(path)).validate(Site)
     return site.replace(name=site.name or path.stem)

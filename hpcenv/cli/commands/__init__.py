@@ -28,6 +28,11 @@ _COMMANDS: dict[str, tuple[CommandFunction, ...]] = {
     "Copy an environment to another machine": (environments.lock, environments.export, environments.import_),
     _CLUSTER: (verify.gpus,),
 }  # fmt: skip
+_BENCH = (bench.run, bench.list_, bench.compare, bench.report, bench.export, bench.import_)
+_GROUPS = (
+    ("site", "Set up and show the site profile (the cluster's settings).", (site.init, site.probe, site.show)),
+    ("bench", "Measure and compare training speed, and find slow nodes.", _BENCH),
+)
 _WITHOUT_SITE = (create.recipes, verify.gpus, site.init)
 _WITHOUT_JSON = (run.run, jobs.shell)
 
@@ -43,9 +48,9 @@ def app_for(name: str) -> typer.Typer:
         return app
     for heading, functions in _COMMANDS.items():
         _register(app, functions, heading)
-    for group_name, module in {"site": site, "bench": bench}.items():
-        group = typer.Typer(cls=Group, help=module.HELP)
-        _register(group, module.COMMANDS, "Commands")
+    for group_name, text, functions in _GROUPS:
+        group = typer.Typer(cls=Group, help=text)
+        _register(group, functions, "Commands")
         app.add_typer(group, name=group_name, rich_help_panel=_CLUSTER)
     return app
 

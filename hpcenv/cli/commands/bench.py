@@ -3,8 +3,6 @@
 import sys
 from typing import Annotated, Literal, cast
 
-import typer
-
 import hpcenv
 from hpcenv.cli import options, views
 from hpcenv.cli.options import argument, flag, name_argument, option, site_and_progress
@@ -54,7 +52,7 @@ def run(
     at_once: Annotated[int, _count("Run N at a time. Runs on the same node slow each other down.")] = 1,
     each_node: Annotated[bool, flag("--each-node", "Run on each matching node, to find slow nodes.")] = False,
     yes: options.Yes = False,
-    wait: Annotated[bool, typer.Option(help="Wait for the results (the default), or return at once.")] = True,
+    wait: Annotated[bool, flag("--wait/--no-wait", "Wait for the results (the default), or return at once.")] = True,
     local: options.Local = False,
     binds: options.Binds = None,
 ) -> int:
@@ -126,10 +124,6 @@ def import_(
 ) -> None:
     """Add exported results to yours. Duplicates are skipped."""
     views.show(hpcenv.import_benchmarks(*sources, **site_and_progress()), views.bench.added)
-
-
-HELP = "Measure and compare training speed, and find slow nodes."
-COMMANDS: list[options.CommandFunction] = [run, list_, compare, report, export, import_]
 
 
 def classify(

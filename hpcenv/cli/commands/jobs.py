@@ -3,20 +3,16 @@
 import sys
 from typing import Annotated, Literal
 
-import typer
-
 import hpcenv
 from hpcenv.cli import options, views
 from hpcenv.cli.options import argument, environment_names, flag, name_argument, option, site_and_progress
-from hpcenv.cli.terminal import print_lines
+from hpcenv.cli.terminal import console
 from hpcenv.errors import InputError
 
 JobId = Annotated[str, argument("JOB", "A job id, from `hpcenv jobs`.")]
 _REQUEUE = "Continue after the time limit"
 _JOB_FILE = "Only for a job file"
-_ENV = typer.Option(
-    metavar="NAME", help="The environment for all roles.", rich_help_panel=_JOB_FILE, autocompletion=environment_names
-)
+_ENV = option("NAME", "The environment for all roles.", group=_JOB_FILE, autocompletion=environment_names)
 
 
 def submit(
@@ -68,7 +64,7 @@ def submit(
     if options.wants_json() or not job.ended:
         views.show(job, views.jobs.submitted)
     else:
-        print_lines(views.jobs.ended(job))
+        console.print(*views.jobs.ended(job), sep="\n")
     if job.ended and job.state != "COMPLETED":
         sys.exit(job.exit_code or 1)
 

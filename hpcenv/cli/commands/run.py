@@ -17,10 +17,7 @@ def run(name: options.Name, command: options.Command, binds: options.Binds = Non
 
 
 def render(
-    name: options.Name,
-    command: options.Command,
-    resources: "hpcenv.Resources",
-    binds: options.Binds = None,
+    name: options.Name, command: options.Command, resources: "hpcenv.Resources", binds: options.Binds = None
 ) -> None:
     """Print an sbatch script for a command, without submitting."""
     script = hpcenv.render_script(name, command, resources=resources, binds=binds or (), **site_and_progress())

@@ -34,7 +34,3 @@ def probe(
 def show() -> None:
     """Show the site profile in use, and the types of node."""
     views.show(hpcenv.show_site(**site_and_progress()), views.site.summary)
-
-
-HELP = "Set up and show the site profile (the cluster's settings)."
-COMMANDS: list[options.CommandFunction] = [init, probe, show]

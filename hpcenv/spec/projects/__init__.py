@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hpcenv.errors import InputError
 from hpcenv.spec.document import Document
-from hpcenv.spec.projects import conda_lists, conda_lock, environment, exports, pip_lines, pyproject, uv_lock
+from hpcenv.spec.projects import conda_lock, environment, exports, pip_lines, pyproject
 from hpcenv.spec.projects.project import Project
 from hpcenv.spec.text import CHECK_FILE, MAX_BYTES, read_text
 
@@ -43,11 +43,11 @@ def read(path: Path) -> Project | Document:
     project = Project(path)
     if _has_line(text, r"\[\[package\]\]") and _has_line(text, r"version *= *\d+"):
         with pyproject.parsed_toml(path, text, fix="write it again with `uv lock`") as data:
-            uv_lock.read(project, data, text)
+            pyproject.read_lock(project, data, text)
     elif _has_line(text, "package:.*") and _has_line(text, "metadata:.*"):
         conda_lock.read(project, Document.parse(path, text, generated=True))
     elif _has_line(text, "@EXPLICIT"):
-        conda_lists.read_explicit(project, text)
+        conda_lock.read_explicit(project, text)
     elif len(text) > MAX_BYTES:
         raise InputError(f"{path} is larger than {MAX_BYTES >> 20} MiB", fix=CHECK_FILE)
     elif path.suffix.lower() == ".toml":
@@ -60,8 +60,8 @@ def read(path: Path) -> Project | Document:
         if "dependencies" not in document.data:
             return document
         environment.read(project, document, text)
-    elif conda_lists.is_export(text):
-        conda_lists.read_export(project, text)
+    elif conda_lock.is_export(text):
+        conda_lock.read_export(project, text)
     else:
         pip_lines.read(project, path, text)
     exports.adapt_to_linux(project)
