@@ -38,7 +38,6 @@ def home(from_profile: str | Path | None) -> Path:
 
 
 def cache(from_profile: str | Path | None) -> Path:
-    """The folder for downloads."""
     return expand(os.environ.get("HPCENV_CACHE") or from_profile or _xdg("XDG_CACHE_HOME", "~/.cache"))
 
 

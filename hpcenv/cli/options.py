@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -35,7 +35,6 @@ def option(value_name: str, text: str, *flags: str, group: str = "", **settings:
 
 
 def flag(name: str, text: str, *aliases: str, group: str = "") -> object:
-    """An option that takes no value."""
     return typer.Option(name, *aliases, help=text, rich_help_panel=group)
 
 
@@ -103,11 +102,11 @@ def add_shared_options(command: CommandFunction, *, site: bool, json: bool) -> C
     own = signature(command).parameters
     parameters = [parameter for parameter in own.values() if parameter.name not in ("target", "resources")]
     if "target" in own:
-        parameters += [_parameter(_TARGET, *row) for row in _TARGET_OPTIONS]
+        parameters += _parameters(_TARGET, _TARGET_OPTIONS)
     if "resources" in own:
-        parameters += [_parameter(SLURM, *row) for row in _SLURM_OPTIONS]
+        parameters += _parameters(SLURM, _SLURM_OPTIONS)
     if site:
-        parameters.append(_parameter(GENERAL, *_SITE_OPTION))
+        parameters += _parameters(GENERAL, [_SITE_OPTION])
     if json:
         parameters.append(Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=_Json))
 
@@ -124,10 +123,11 @@ def add_shared_options(command: CommandFunction, *, site: bool, json: bool) -> C
     return wrapper
 
 
-def _parameter(group: str, name: str, value_name: str, text: str, *flags: str) -> Parameter:
-    kind = list[str] | None if name == "sbatch" else str | None
-    annotation = Annotated[kind, option(value_name, text, *flags, group=group)]  # type: ignore[valid-type]
-    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+def _parameters(group: str, rows: Sequence[Sequence[str]]) -> Iterator[Parameter]:
+    for name, value_name, text, *flags in rows:
+        kind = list[str] | None if name == "sbatch" else str | None
+        annotation = Annotated[kind, option(value_name, text, *flags, group=group)]  # type: ignore[valid-type]
+        yield Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
 def _given(rows: Sequence[Sequence[str]], values: dict[str, object]) -> dict[str, Any]:

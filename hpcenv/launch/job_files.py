@@ -60,7 +60,7 @@ def prepare_folders(plan: JobPlan, folder: JobFolder) -> None:
         (folder.path / "files").mkdir(exist_ok=True)
         copy = shutil.copytree if path.is_dir() else shutil.copy
         copy(path, folder.path / "files" / path.name)
-    for path in plan.outputs:
+    for path in plan.binds:
         try:
             if not path.exists():
                 path.mkdir(parents=True)

@@ -63,8 +63,7 @@ class JobPlan(_JobSettings):
     files: tuple[Path, ...] = ()
     stage: tuple[Path, ...] = ()
     binds: tuple[Path, ...] = ()
-    outputs: tuple[Path, ...] = ()
-    """Folders to make before it starts."""
+    """Folders to mount. Those that do not exist are made before the job starts."""
     warnings: tuple[str, ...] = ()
     obstacles: tuple[tuple[str, str], ...] = ()
     """The problems that stop it from running at this site, each with its fix. A dry run only warns about them."""

@@ -90,8 +90,6 @@ class Recipe(_Common):
 
 
 class PackageRecipe(Recipe):
-    """A recipe that lists packages."""
-
     request: Request
 
     def with_request(self, **changes: object) -> Self:

@@ -7,6 +7,8 @@ from hpcenv.cli import options, views
 from hpcenv.cli.options import argument, flag, option, site_and_progress
 from hpcenv.cli.terminal import progress
 
+_MODULES_HELP = "Load this module, not the other cluster's. Can be repeated. Use '' for none."
+
 
 def list_() -> None:
     """List your environments."""
@@ -93,10 +95,7 @@ def import_(
     resources: "hpcenv.Resources",
     name: options.NewName = None,
     sha256: Annotated[str | None, option("CHECKSUM", "The checksum that `hpcenv export` printed.")] = None,
-    modules: Annotated[
-        list[str] | None,
-        option("MODULE", "Load this module, not the other cluster's. Can be repeated. Use '' for none.", "--module"),
-    ] = None,
+    modules: Annotated[list[str] | None, option("MODULE", _MODULES_HELP, "--module")] = None,
     pack: options.Pack = False,
     force: options.Force = False,
     ignore_misfit: options.IgnoreMisfit = False,

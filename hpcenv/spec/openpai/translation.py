@@ -117,7 +117,6 @@ class Translation:
             roles=tuple(roles),
             variables={f"PAI_{key}": str(value) for key, value in shared.items()} | variables,
             binds=tuple(self.mounts),
-            outputs=tuple(self.mounts),
             warnings=tuple(self.warnings),
             obstacles=tuple(self.obstacles),
             **fields,
