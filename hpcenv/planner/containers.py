@@ -24,12 +24,14 @@ from hpcenv.spec.site import Site
 from hpcenv.spec.target import Target
 from hpcenv.workspace import Workspace
 
+_IMAGE_NAME = re.compile(r"\w[\w./-]*:[\w.-]+|\w[\w-]*/[\w-]+")
+
 
 def plan_pull(source: str, workspace: Workspace, options: CreateOptions, *, no_https: bool) -> PullSpec:
     """Plan to pull the image of a recipe, or at a URI. This asks the registry for its digest."""
     if references.is_uri(source):
         recipe = Recipe(name=references.default_name(references.checked_uri(source)), image=source)
-    elif re.fullmatch(r"\w[\w./-]*:[\w.-]+|\w[\w-]*/[\w-]+", source) and not Path(source).exists():
+    elif _IMAGE_NAME.fullmatch(source) and source not in recipe_files() and not Path(source).exists():
         raise InputError(f"{source!r} is neither a recipe nor a URI", fix=f"for an image, write docker://{source}")
     else:
         recipe = load_recipe(source)

@@ -8,9 +8,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from hpcenv.errors import InputError
 from hpcenv.progress import Progress
 from hpcenv.spec.conda_spec import CondaSpec, spec_name
-from hpcenv.spec.frameworks import (
-    PYPI_NAMES,
-)
+from hpcenv.spec.frameworks import PYPI_NAMES
 from hpcenv.spec.projects.exports import portable
 from hpcenv.spec.recipe import PackageRecipe
 from hpcenv.spec.site import Site
@@ -21,7 +19,7 @@ _ON_PYPI = {
     "matplotlib-base": "matplotlib", "pytables": "tables", "python-graphviz": "graphviz", "msgpack-python": "msgpack",
     "seaborn-base": "seaborn", "dask-core": "dask", "brotli-python": "brotli", "python-tzdata": "tzdata",
 }  # fmt: skip
-_NOT_NEEDED = re.compile(r"pip|python_abi|cpuonly|_.*")
+_NOT_NEEDED = re.compile(r"python|pip|python_abi|cpuonly|_.*")
 _CUDA = re.compile(r"cudatoolkit|cudnn|cuda(-.*)?|pytorch-cuda|nccl|cupti")
 
 
@@ -37,12 +35,12 @@ def without_conda(recipe: PackageRecipe, user_modules: Sequence[str], site: Site
     specs, changes = portable(request.conda, "conda's") if request.exported else (request.conda, [])
     for change in changes:
         progress.note(change)
-    python, from_pypi, cuda = recipe.needs_python, [], []
+    pythons = [spec for spec in request.conda if spec_name(spec) == "python"]
+    python = _pypi_specifier(pythons[0]) if pythons else recipe.needs_python
+    from_pypi, cuda = [], []
     for spec in specs:
         name = spec_name(spec)
-        if name == "python":
-            python = _pypi_specifier(spec)
-        elif _CUDA.fullmatch(name):
+        if _CUDA.fullmatch(name):
             cuda.append(spec)
         elif not _NOT_NEEDED.fullmatch(name):
             from_pypi.append(_ON_PYPI.get(name, name) + _pypi_specifier(spec))
