@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcenv.builder.external import describe_image, describe_prefix
 from hpcenv.cuda import fit, needs
 from hpcenv.planner.fit import fit_advice
 from hpcenv.planner.options import CreateOptions
@@ -11,8 +10,8 @@ from hpcenv.planner.releases import find_recipe
 from hpcenv.planner.steps import plan_recipe
 from hpcenv.planner.targets import find_targets, targets_or
 from hpcenv.progress import Progress
-from hpcenv.provision import existing
-from hpcenv.provision.container.pull import is_image
+from hpcenv.provision.container.sif import is_image
+from hpcenv.provision.existing import as_gpu_build, describe_image, describe_prefix
 from hpcenv.spec.build import Build
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Fit
@@ -61,8 +60,8 @@ def check(
 
 def _find_installed(subject: str | Path, workspace: Workspace, *, gpu: bool, as_recipe: bool) -> Build | None:
     if workspace.builds.exists(str(subject)) and not as_recipe:
-        return existing.as_gpu_build(workspace.usable_build(str(subject)), wanted=gpu)
+        return as_gpu_build(workspace.usable_build(str(subject)), wanted=gpu)
     path = Path(subject)
     if (path / "bin").is_dir():
         return describe_prefix(path, gpu=gpu)
-    return describe_image(path, workspace) if path.is_file() and is_image(path) else None
+    return describe_image(path, workspace.site, workspace.context) if path.is_file() and is_image(path) else None

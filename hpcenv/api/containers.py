@@ -12,7 +12,7 @@ from hpcenv.planner.project import with_date
 from hpcenv.planner.releases import find_recipe
 from hpcenv.progress import Progress
 from hpcenv.provision.container import references
-from hpcenv.provision.container.build import is_definition
+from hpcenv.provision.container.sif import is_definition
 from hpcenv.spec.build_spec import BuildSpec
 from hpcenv.spec.recipe import with_packages
 from hpcenv.spec.resources import Resources

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from hpcenv.builder.pipeline import InstallOptions, install
-from hpcenv.builder.summary import describe
+from hpcenv.builder.summary import describe, preview
 from hpcenv.errors import InputError
 from hpcenv.planner.options import CreateOptions
-from hpcenv.planner.preview import preview
 from hpcenv.planner.project import with_date
 from hpcenv.planner.releases import find_recipe
 from hpcenv.planner.steps import plan_environment
@@ -81,7 +80,7 @@ def plan(
     workspace = Workspace(site, progress)
     options = CreateOptions(resources or Resources(), target, modules, cuda, solve, python, name, pack, ignore_misfit)
     spec = plan_environment(with_date(_load(recipe), as_of), workspace, options)
-    return preview(spec, workspace, options)
+    return preview(spec, workspace, modules_given=bool(modules))
 
 
 def _load(source: str | Path) -> PackageRecipe:

@@ -3,23 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcenv.builder.external import resolve_site_modules
 from hpcenv.builder.launchers import refresh_launchers
 from hpcenv.builder.summary import describe, summarize
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.progress import Progress
 from hpcenv.provision import existing
+from hpcenv.provision.modules import setup_for
 from hpcenv.render.entering import with_stamp
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.model import checked_name
 from hpcenv.spec.packages import framework_among
 from hpcenv.spec.recipe import load_recipe, recipe_files
-from hpcenv.spec.results import (
-    Environment,
-    Listing,
-    RecipeListing,
-    RecipeSummary,
-)
+from hpcenv.spec.results import Environment, Listing, RecipeListing, RecipeSummary
 from hpcenv.workspace import SiteChoice, Workspace
 
 
@@ -42,20 +37,18 @@ def adopt(
         raise InputError(f"{name} is already an environment", fix="choose another name, or replace it with --force")
     if path.resolve().is_relative_to(builds.root.resolve()):
         raise InputError(f"{path} is one of hpcenv's own builds", fix="use it by the name that `hpcenv list` shows")
-    setup = resolve_site_modules(
-        workspace, *profile.modules.always, *(profile.containers.modules if image else ()), *modules
-    )
+    setup = setup_for([*profile.modules.always, *(profile.containers.modules if image else ()), *modules], profile)
     with builds.begin(name, job_id=None) as claim:
         if image:
-            build = existing.describe_image(path, claim.id, profile.containers.runtime, setup, workspace.context)
+            build = existing.describe_image(path, profile, workspace.context, setup)
         else:
-            build = existing.describe_prefix(path, claim.id, setup)
+            build = existing.describe_prefix(path, setup)
             if build.framework and not framework_among(build.packages):
                 raise InputError(
                     f"{path} gets {build.framework} through PYTHONPATH, which hpcenv unsets for its environments",
                     fix="use `hpcenv verify --prefix` on it instead, or install the framework in it",
                 )
-        build = build.model_copy(update={"origin": "adopted", "recipe": str(path)})
+        build = build.model_copy(update={"id": claim.id, "name": name, "origin": "adopted", "recipe": str(path)})
         builds.publish(build, activation=with_stamp(activation_script(build)))
     refresh_launchers(build, workspace)
     return describe(build, workspace)

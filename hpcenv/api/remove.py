@@ -52,8 +52,9 @@ def clean(
     if uses.under_way:
         progress.note(f"leaving the cache alone, since {uses.under_way[0].name} is being made")
     else:
-        wheels = cleanup.unused_wheels([*uses.current, *uses.busy, *uses.earlier], workspace)
-        cached = [] if keep_cache else cleanup.unused_in_cache([*uses.current, *uses.busy], workspace)
+        used = cleanup.packages_of([*uses.current, *uses.busy], workspace)
+        wheels = cleanup.unused_files(workspace.layout.wheels, used + cleanup.packages_of(uses.earlier, workspace))
+        cached = [] if keep_cache else cleanup.unused_in_cache(used, workspace.context)
     folders = sorted(claim.folder for claim in (*uses.earlier, *uses.unused) if os.path.isdir(claim.folder))
     with progress.task("measuring what is unused"):
         size, inodes = cleanup.space_freed([*folders, *wheels, *cached])

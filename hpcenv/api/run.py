@@ -67,7 +67,7 @@ def register_kernel(
 def _checked(command: Sequence[str], verb: str, name: str) -> tuple[str, ...]:
     if isinstance(command, str) or not command:
         raise InputError(
-            "expected a command as a list of arguments", fix=f"write `hpcenv {verb} {name} -- python train.py`"
+            "expected a command as a list of words", fix=f"write `hpcenv {verb} {name} -- python train.py`"
         )
     return tuple(command)
 
@@ -122,13 +122,9 @@ def render_script(
     """A complete sbatch script that runs a command in an environment's current build."""
     workspace = Workspace(site, progress)
     build = workspace.usable_build(name)
-    job = Job(
-        steps=(Step(command=_checked(command, "render", name), build=build),),
-        binds=workspace.binds(binds, [build]),
-    )
-    job = apply_profile(job, workspace.site)
+    step = Step(command=_checked(command, "render", name), build=build)
+    job = apply_profile(Job(steps=(step,), binds=workspace.binds(binds, [build])), workspace.site)
     request = workspace.site.apply(resources or Resources()).over(Resources(job_name=name))
-
     if build.image and command[0] in ("srun", "sbatch", "mpirun"):
         workspace.progress.warn(f"{command[0]} would run inside the image, and most images do not have it")
 

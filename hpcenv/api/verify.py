@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.api.explain import explain
-from hpcenv.builder.external import active_prefix, describe_image, describe_prefix
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
 from hpcenv.launch.fleet import Fleet
 from hpcenv.planner.fit import check_fit
 from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Confirm, Progress
-from hpcenv.provision import existing
+from hpcenv.provision.existing import active_prefix, as_gpu_build, describe_image, describe_prefix
 from hpcenv.provision.prefix.integrity import require_intact
 from hpcenv.spec.build import Build
 from hpcenv.spec.resources import Resources
@@ -61,7 +60,7 @@ def verify_environments(
     candidates = named or usable_builds(workspace)
     placement = choose_placement(asked, candidates, workspace, local=local, each_node=each_node)
     if each_node and placement.gpus:
-        named = [existing.as_gpu_build(build, wanted=True) for build in named]
+        named = [as_gpu_build(build, wanted=True) for build in named]
     builds = named or suitable_builds(candidates, workspace.progress, gpu=placement.gpus > 0)
     _check_builds(builds, placement, workspace)
 
@@ -86,15 +85,15 @@ def _named_builds(
 ) -> list[Build]:
     """Return the builds that the user named. If there are none, return the one that is active in this shell."""
     gpu = workspace.site.apply(asked).gpu_request() is not None
-    builds = [existing.as_gpu_build(workspace.usable_build(name), wanted=gpu) for name in dict.fromkeys(names)]
+    builds = [as_gpu_build(workspace.usable_build(name), wanted=gpu) for name in dict.fromkeys(names)]
     if prefix:
         builds.append(describe_prefix(Path(prefix), gpu=gpu))
     if image:
-        builds.append(describe_image(Path(image), workspace))
+        builds.append(describe_image(Path(image), workspace.site, workspace.context))
     if builds:
         return builds
     name = os.environ.get("HPCENV_ACTIVE")
-    active = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu) if name else active_prefix(gpu=gpu)
+    active = as_gpu_build(workspace.usable_build(name), wanted=gpu) if name else active_prefix(gpu=gpu)
     if active is None:
         return []
     workspace.progress.note(f"verifying {name or active.path}, the active environment")

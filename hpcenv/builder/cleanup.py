@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from hpcenv.files import delete_tree
 from hpcenv.launch.job import builds_in_use
+from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import package_cache
 from hpcenv.spec.build_spec import BuildSpec
 from hpcenv.spec.packages import Artifact
@@ -49,16 +50,11 @@ def sort_builds(workspace: Workspace) -> BuildUses:
     return uses
 
 
-def unused_wheels(kept: Iterable[Claim], workspace: Workspace) -> list[Path]:
-    return _unused_files(workspace.layout.wheels, _packages_of(kept, workspace))
-
-
-def unused_in_cache(kept: Iterable[Claim], workspace: Workspace) -> list[Path]:
+def unused_in_cache(used: list[Artifact], context: InstallContext) -> list[Path]:
     """Only folders that are surely packages count, in case other programs use HPCENV_CACHE too."""
-    context, used = workspace.context, _packages_of(kept, workspace)
     conda = {package_cache.conda_folder(package, context).name for package in used if package.manager == "conda"}
     wheels = {f"{package.name}-{package.version}" for package in used if package.manager == "pip"}
-    unused = set(_unused_files(context.file_cache.root, used))
+    unused = set(unused_files(context.file_cache.root, used))
     for folder in _folders(context.cache / "conda", "*-*-*"):
         if folder.name not in conda and (folder / "info").is_dir():
             unused.add(folder)
@@ -99,7 +95,7 @@ def space_freed(folders: Iterable[Path]) -> tuple[int, int]:
     return size, inodes
 
 
-def _packages_of(claims: Iterable[Claim], workspace: Workspace) -> list[Artifact]:
+def packages_of(claims: Iterable[Claim], workspace: Workspace) -> list[Artifact]:
     packages: list[Artifact] = []
     for claim in claims:
         if (path := workspace.layout.order(claim.id)).exists():
@@ -108,7 +104,7 @@ def _packages_of(claims: Iterable[Claim], workspace: Workspace) -> list[Artifact
     return packages
 
 
-def _unused_files(file_cache: Path, used: list[Artifact]) -> list[Path]:
+def unused_files(file_cache: Path, used: list[Artifact]) -> list[Path]:
     sums = {package.sha256 for package in used} | {package.wheel.sha256 for package in used if package.wheel}
     return [folder for folder in _folders(file_cache, "[0-9a-f]" * 64) if folder.name not in sums]
 

@@ -14,9 +14,8 @@ from hpcenv.builder.prefix import PrefixBuilder
 from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision.container import inventory
-from hpcenv.provision.container.build import build_sif, read_definition
-from hpcenv.provision.container.pull import finish_image, pull_image
 from hpcenv.provision.container.runtime import find_runtime
+from hpcenv.provision.container.sif import build_sif, finish_image, pull_image, read_definition
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import relocation
 from hpcenv.provision.pypi.install import install_pypi
@@ -25,9 +24,10 @@ from hpcenv.provision.pypi.uv import Uv
 from hpcenv.redact import without_credentials
 from hpcenv.render.scripts import definition
 from hpcenv.spec.build import Build, Image, Runtime
-from hpcenv.spec.build_spec import DefinitionSpec, PullSpec
+from hpcenv.spec.build_spec import BuildSpec, PackageSpec
 from hpcenv.spec.packages import Solution
 from hpcenv.spec.recipe import PlannedRecipe
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.versions import at_least
 from hpcenv.store import files
 from hpcenv.verify.imports import check_imports, raise_on_failure
@@ -44,22 +44,20 @@ def image_context(workspace: Workspace) -> InstallContext:
     return dataclasses.replace(workspace.context, tmp=Path(tmp)) if tmp else workspace.context
 
 
-def _prepare(draft: Build, workspace: Workspace) -> tuple[Build, Runtime, InstallContext]:
-    runtime = find_runtime(workspace.site.containers.runtime, draft.modules)
+def build_image(spec: BuildSpec, draft: Build, workspace: Workspace, source_jobs: Resources | None) -> Build:
+    runtime, context = find_runtime(workspace.site.containers.runtime, draft.modules), image_context(workspace)
     draft = draft.model_copy(update={"path": draft.path / f"{draft.name}.sif", "architecture": platform.machine()})
-    return draft, runtime, image_context(workspace)
-
-
-def build_plain_image(spec: PullSpec | DefinitionSpec, draft: Build, workspace: Workspace) -> Build:
-    draft, runtime, context = _prepare(draft, workspace)
-    if isinstance(spec, PullSpec):
+    if isinstance(spec, PackageSpec):
+        return _with_packages(PrefixBuilder(spec, workspace, source_jobs), draft, runtime, context)
+    if spec.source:
         image = pull_image(spec.source, draft.path, runtime, draft.modules, context)
-    else:
+    elif spec.definition:
         text, plain_http = read_definition(spec.definition, context)
         files.write_atomically(workspace.layout.definition(draft.id), without_credentials(text))
-        folder = spec.definition.parent
-        build_sif(text, folder, draft.path, runtime, draft.modules, context, plain_http=plain_http or spec.plain_http)
+        build_sif(text, spec.definition.parent, draft, runtime, context, plain_http=plain_http or spec.plain_http)
         image = finish_image(draft.path, str(spec.definition), None, runtime, context)
+    else:
+        raise InputError(f"{spec.name} is a copy of an image that hpcenv did not make", fix="import it again")
     files.write_atomically(workspace.layout.order(draft.id), spec.text())
     return inspect_image(draft.model_copy(update={"image": image}), context)
 
@@ -76,10 +74,9 @@ def inspect_image(draft: Build, context: InstallContext) -> Build:
     return build
 
 
-def build_image_with_packages(builder: PrefixBuilder, draft: Build) -> Build:
+def _with_packages(builder: PrefixBuilder, draft: Build, runtime: Runtime, context: InstallContext) -> Build:
     """Install the packages in a folder here, and copy that onto the base image."""
     spec, layout = builder.spec, builder.workspace.layout
-    draft, runtime, context = _prepare(draft, builder.workspace)
     with context.scratch() as scratch:
         file = scratch / "base.sif" if spec.source else Path(spec.recipe.image or "")
         if spec.source:
@@ -110,7 +107,7 @@ def build_image_with_packages(builder: PrefixBuilder, draft: Build) -> Build:
         files.write_atomically(layout.definition(draft.id), text)
         # The inventory has found how the runtime is able to start here.
         working_runtime = (base.image or image).runtime
-        build_sif(text, scratch, draft.path, working_runtime, draft.modules, context, plain_http=False)
+        build_sif(text, scratch, draft, working_runtime, context, plain_http=False)
     image = finish_image(draft.path, image.uri, None, runtime, context)
     build = draft.model_copy(update={"image": image})
     if site_packages:
@@ -161,5 +158,4 @@ def _install_over_base(builder: PrefixBuilder, base: Build, folder: Path, contex
         wheels = locate_pins(recipe.pins.of("pip"), uv)
     else:
         wheels = solve_pypi(uv, present, preferred=earlier.of("pip") if earlier else ())
-    installed = install_pypi(wheels, uv) if wheels else []
-    return Solution(platform=recipe.aim.platform, request=recipe.request, packages=tuple(installed))
+    return Solution(platform=recipe.aim.platform, request=recipe.request, packages=tuple(install_pypi(wheels, uv)))

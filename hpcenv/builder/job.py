@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-from pathlib import Path
 
 from hpcenv import folders, process
 from hpcenv.errors import HpcenvError, InputError
@@ -48,59 +47,47 @@ def install_in_job(spec: BuildSpec, workspace: Workspace, asked: Resources) -> B
     resources = site.apply(asked.over(site.install_jobs)).over(INSTALL_RESOURCES)
     resources = resources.over(Resources(job_name=f"hpcenv-install-{spec.name}"))
     folder = workspace.jobs.new_folder("install")
-    request_file, events = folder.path / "errand.json", _Events(folder.path / "events.jsonl", workspace)
+    request_file = folder.path / "errand.json"
     # Passed explicitly, since the job may start with none of this shell's variables.
     places = (f"HPCENV_HOME={workspace.layout.home}", f"HPCENV_CACHE={workspace.context.cache}")
     # The profile's variables are for the user's Python, and must not reach hpcenv's own.
     python = [f"{name}={os.environ.get(name, '')}" for name in ("PYTHONHOME", "PYTHONPATH")]
     command = ("env", *places, *python, *folders.own_module("hpcenv.api.installer"), str(folder.path))
+    seen, latest = 0, {"task": [""]}
+
+    def relay() -> str:
+        """Show the installer's new messages, keep its latest event of each kind, and return what it is doing."""
+        nonlocal seen
+        lines = read_end(folder.path / "events.jsonl", 1 << 24).split("\n")[:-1]
+        for kind, *fields in map(json.loads, lines[seen:]):
+            seen += 1
+            latest[kind] = fields
+            if kind == "warn":
+                workspace.progress.warn(*fields)
+            elif kind == "note":
+                workspace.progress.note(*fields)
+        return latest["task"][0]
+
     try:
         files.save(request_file, InstallRequest(order=spec, site=site))
         job = Job(steps=(Step(command=command),), resources=resources, folder=folder)
-        outcome = run_job(job, workspace, here=False, watch=events.relay)
+        outcome = run_job(job, workspace, here=False, watch=relay)
     finally:
         # A mirror's URL may hold a password.
         request_file.unlink(missing_ok=True)
-    events.relay()
+    relay()
     workspace.builds.delete_abandoned(spec.name)
-    if events.failure:
-        raise events.failure
-    if events.build is None:
-        fix = {"TIMEOUT": "ask for more time with -t", "OUT_OF_MEMORY": "ask for more memory with --mem"}
+    if "error" in latest:
+        message, fix, status = latest["error"]
+        error_class = InputError if int(status) == InputError.exit_status else HpcenvError
+        raise error_class(message, fix=fix)
+    if "built" not in latest:
+        fixes = {"TIMEOUT": "ask for more time with -t", "OUT_OF_MEMORY": "ask for more memory with --mem"}
         raise HpcenvError(
             f"job {outcome.job_id} ended as {outcome.state} before {spec.name} was made:\n"
             + process.tail(read_end(folder.stderr)),
-            fix=fix.get(outcome.state, f"check that the node can run {sys.executable}; the logs are in {folder.path}"),
+            fix=fixes.get(
+                outcome.state, f"check that the node can run {sys.executable}; the logs are in {folder.path}"
+            ),
         )
-    return files.load(workspace.layout.record(events.build), Build, fix="try again")
-
-
-class _Events:
-    """Reads the installer's events.jsonl, and shows its messages to the user."""
-
-    def __init__(self, path: Path, workspace: Workspace) -> None:
-        self._path = path
-        self._progress = workspace.progress
-        self._seen = 0
-        self._task = ""
-        self.build: str | None = None
-        self.failure: HpcenvError | None = None
-
-    def relay(self) -> str:
-        """Show the new events, and return what the installer is doing."""
-        lines = read_end(self._path, 1 << 24).split("\n")[:-1]
-        for kind, text, *rest in map(json.loads, lines[self._seen :]):
-            if kind == "task":
-                self._task = text
-            elif kind == "built":
-                self.build = text
-            elif kind == "error":
-                fix, status = rest
-                error_class = InputError if status == InputError.exit_status else HpcenvError
-                self.failure = error_class(text, fix=fix)
-            elif kind == "warn":
-                self._progress.warn(text)
-            else:
-                self._progress.note(text)
-        self._seen = max(self._seen, len(lines))
-        return self._task
+    return files.load(workspace.layout.record(latest["built"][0]), Build, fix="try again")

@@ -3,14 +3,16 @@
 import contextlib
 import json
 import os
+import re
 from pathlib import Path
 
+from hpcenv import process
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
-from hpcenv.provision.prefix.variables import activation_settings
 from hpcenv.render import modulefiles
 from hpcenv.render.entering import CONTAINER_COMMANDS
 from hpcenv.render.modulefiles import Setting
+from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build
 from hpcenv.spec.results import Written
 from hpcenv.store import files
@@ -18,6 +20,9 @@ from hpcenv.store.builds import Launcher
 from hpcenv.workspace import Workspace
 
 _MARK = "Written by hpcenv"
+_REMOVED = ("PYTHONHOME", "PYTHONPATH")
+_SYSTEM_PATH = "/usr/bin:/bin"
+_SHELL_VARIABLES = ("_", "PWD", "OLDPWD", "SHLVL", "HOME", "HPCENV_TASK_PROLOG")
 
 
 def has_kernel(build: Build) -> bool:
@@ -87,5 +92,29 @@ def _write(build: Build, launcher: Launcher, workspace: Workspace) -> None:
         settings = [Setting("HPCENV_ACTIVE", (build.name,)), Setting("PATH", (str(wrappers),), ":")]
         build = build.model_copy(update={"modules": None})
     else:
-        settings = activation_settings(build)
+        settings = _activation_settings(build)
     files.write_atomically(launcher.path, modulefiles.modulefile(build, settings, launcher.kind))
+
+
+def _variables_after_activation(build: Build, before: dict[str, str]) -> dict[str, str]:
+    script = f"{activation_script(build.model_copy(update={'modules': None}))}\nhpcenv_activate >&2 && env -0"
+    env = {"HOME": os.path.expanduser("~"), "PATH": _SYSTEM_PATH} | before
+    output = process.run(["bash", "-c", script], timeout=3600, env=env).stdout
+    pairs = re.findall(r"([^=\0]+)=([^\0]*)", output)
+    return {name: value for name, value in pairs if name not in _SHELL_VARIABLES}
+
+
+def _activation_settings(build: Build) -> list[Setting]:
+    """Find the variables that a build sets or removes by activating it, since packages have scripts of their own."""
+    plain = _variables_after_activation(build, {})
+    # A variable that is given a value beforehand shows whether it is replaced or added to.
+    marks = {name: f"/hpcenv-before-{name}" for name in plain if name != "HPCENV_PREFIX"} | {"PATH": _SYSTEM_PATH}
+    marked = _variables_after_activation(build, marks)
+    settings = [Setting(name, ()) for name in _REMOVED if name not in plain]
+    for name, value in sorted(plain.items()):
+        added = re.fullmatch(rf"(.+)([: ;]){re.escape(marks.get(name, chr(0)))}", marked.get(name, ""), re.DOTALL)
+        own_value = added[1] if added else value
+        if own_value and not (name == "PATH" and own_value == _SYSTEM_PATH) and "CONDA_BACKUP" not in name:
+            parts = own_value.split(str(build.path)) if build.pack else [own_value]
+            settings.append(Setting(name, tuple(parts), added[2] if added else None))
+    return settings

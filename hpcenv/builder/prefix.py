@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 from packaging.utils import canonicalize_name
 
@@ -12,14 +10,14 @@ from hpcenv.builder.source import SourceBuilder
 from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
-from hpcenv.planner.fit import check_fit
+from hpcenv.planner.fit import check_fit, first_failure
+from hpcenv.progress import Progress
 from hpcenv.provision import lockfile, modules, space
 from hpcenv.provision.conda.platforms import this_platform
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import bytecode, contents, integrity, package_cache, squashfs
-from hpcenv.provision.prefix.finish import describe_build, mark_managed, post_link_scripts
+from hpcenv.provision.prefix.finish import describe_build, mark_managed, post_link_scripts, protect_venv
 from hpcenv.provision.prefix.populate import populate
-from hpcenv.provision.pypi import venv
 from hpcenv.spec.build import Build, Pack
 from hpcenv.spec.build_spec import PackageSpec
 from hpcenv.spec.conda_spec import spec_name
@@ -29,8 +27,6 @@ from hpcenv.spec.resources import Resources
 from hpcenv.store import files
 from hpcenv.verify.imports import check_imports, check_imports_in_job, observed_requirements, raise_on_failure
 from hpcenv.workspace import Workspace
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,11 +41,9 @@ class PrefixBuilder:
             context = dataclasses.replace(context, variables=variables, modules=draft.modules.load)
         if draft.pack:
             return self._build_packed(draft, draft.pack, context)
-        return _retry_on_corrupt_cache(self._build_folder, draft, context)
+        return self.fill(draft, context)[0]
 
-    def _build_folder(self, draft: Build, context: InstallContext) -> Build:
-        build, solution = self._install(draft, context)
-
+    def _check_and_record(self, build: Build, solution: Solution, context: InstallContext) -> None:
         def record() -> None:
             integrity.save(self.workspace.layout.files(build.id), build.path, _seal(build, context))
             self.save_lock(solution, build)
@@ -69,9 +63,6 @@ class PrefixBuilder:
                     recording.result()
                     raise
                 recording.result()
-        if build.is_venv:
-            venv.make_read_only(build.path)
-        return build
 
     def _build_packed(self, draft: Build, pack: Pack, context: InstallContext) -> Build:
         recipe = self.spec.recipe
@@ -85,9 +76,7 @@ class PrefixBuilder:
                 size = sum(package.size or 0 for package in recipe.pins.packages)
                 space.require([space.Need(pack.image.parent, size, "the image", "storage.builds")])
             build, solution = self.fill(draft, local)
-            if build.is_venv:
-                venv.make_read_only(build.path)
-            build = squashfs.squash(build, program, local)
+            build = squashfs.squash(build, pack, program, local)
         # With the folder gone, the check tests the image and the way into it.
         delete_tree(build.path)
         self.check(build)
@@ -95,18 +84,39 @@ class PrefixBuilder:
         return build
 
     def fill(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
-        """Install into a folder that will go into an image."""
+        """Install into the draft's folder. Start again if cached files were deleted or changed."""
+        # conda's cache and uv's may each need a retry.
+        for _ in range(3):
+            try:
+                return self._attempt(draft, context)
+            except package_cache.CorruptCacheError as error:
+                context.progress.warn(f"{error.message}, so they are being fetched again")
+                delete_tree(draft.path)
+                draft.path.mkdir()
+        return self._attempt(draft, context)
 
-        def attempt(draft: Build, context: InstallContext) -> tuple[Build, Solution]:
+    def _attempt(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
+        try:
             build, solution = self._install(draft, context)
-            _seal(build, context)
-            return build, solution
-
-        return _retry_on_corrupt_cache(attempt, draft, context)
+            if draft.pack or self.spec.recipe.image:
+                _seal(build, context)
+            else:
+                self._check_and_record(build, solution, context)
+        except package_cache.CorruptCacheError:
+            raise
+        except HpcenvError:
+            # A corrupt file may be why it failed.
+            with contextlib.suppress(OSError, ValueError):
+                packages = contents.installed_packages(draft.path)
+                package_cache.check_files(draft.path, packages, integrity.make_read_only(draft.path), context)
+            raise
+        if build.is_venv:
+            protect_venv(build.path)
+        return build, solution
 
     def _install(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
         recipe, earlier = self.spec.recipe, self._earlier_recipe()
-        sources = SourceBuilder(recipe, earlier, draft.modules, self.source_jobs, self.workspace, context)
+        sources = SourceBuilder(recipe, earlier, draft, self.source_jobs, self.workspace, context)
         solution = populate(draft.path, recipe, context, earlier=self.earlier_solution(), build_wheels=sources.wheels)
         build = describe_build(draft, recipe, solution)
         mark_managed(build)
@@ -151,9 +161,12 @@ class PrefixBuilder:
             if result.failed("import") and recipe.foreign and recipe.request.pip and not recipe.request.as_of:
                 error.fix += "; for an old project, --as-of DATE takes only the PyPI packages that existed then"
             raise
-        foreseen = needs.of_recipe(recipe) if recipe.framework else None
-        observed, refuse = observed_requirements(result), not spec.ignore_misfit
-        check_fit(build.name, observed, spec.targets, progress, gpu=build.gpu, refuse=refuse, foreseen=foreseen)
+        observed, foreseen = observed_requirements(result), needs.of_recipe(recipe)
+        misfits = [target for target in spec.targets if first_failure(observed, target, gpu=build.gpu)]
+        if recipe.framework and all(first_failure(foreseen, target, gpu=build.gpu) for target in misfits):
+            # The planner has warned of these already.
+            progress = Progress()
+        check_fit(build.name, observed, spec.targets, progress, gpu=build.gpu, refuse=not spec.ignore_misfit)
 
     def save_lock(self, solution: Solution, build: Build) -> None:
         """Store the spec, with what was installed as its pins, and the lock."""
@@ -161,7 +174,7 @@ class PrefixBuilder:
         files.write_atomically(layout.order(build.id), self.spec.replace(recipe=recipe).text())
         if build.kind == "container":
             recipe = recipe.replace(modules=())
-        files.write_atomically(layout.lock(build.id), lockfile.lock_text(build.name, recipe))
+        files.write_atomically(layout.lock(build.id), lockfile.lock_text(build.name, recipe, solution))
 
 
 def _seal(build: Build, context: InstallContext) -> integrity.Stats:
@@ -170,24 +183,3 @@ def _seal(build: Build, context: InstallContext) -> integrity.Stats:
     contents.check_no_overwrites(build.path, packages)
     package_cache.check_files(build.path, packages, stats, context)
     return stats
-
-
-def _retry_on_corrupt_cache(attempt: Callable[[Build, InstallContext], T], draft: Build, context: InstallContext) -> T:
-    """Start again if cached files were deleted or changed. conda's cache and uv's may each need a retry."""
-    for _ in range(3):
-        try:
-            try:
-                return attempt(draft, context)
-            except package_cache.CorruptCacheError:
-                raise
-            except HpcenvError:
-                # A corrupt file may be why it failed.
-                with contextlib.suppress(OSError, ValueError):
-                    packages = contents.installed_packages(draft.path)
-                    package_cache.check_files(draft.path, packages, integrity.make_read_only(draft.path), context)
-                raise
-        except package_cache.CorruptCacheError as error:
-            context.progress.warn(f"{error.message}, so they are being fetched again")
-            delete_tree(draft.path)
-            draft.path.mkdir()
-    return attempt(draft, context)

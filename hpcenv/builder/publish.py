@@ -12,7 +12,7 @@ from hpcenv.planner.modules import resolve_modules
 from hpcenv.render.entering import with_stamp
 from hpcenv.render.scripts import activation_script
 from hpcenv.spec.build import Build, Pack
-from hpcenv.spec.build_spec import BuildSpec, DefinitionSpec, PackageSpec, PullSpec
+from hpcenv.spec.build_spec import BuildSpec, PackageSpec
 from hpcenv.spec.resources import Resources
 from hpcenv.workspace import Workspace
 
@@ -51,14 +51,10 @@ def install_here(spec: BuildSpec, workspace: Workspace, *, source_jobs: Resource
         )
         if spec.bundle:
             build = archive.build_from_export(spec.bundle, spec, draft, workspace)
-        elif isinstance(spec, PullSpec | DefinitionSpec):
-            build = image.build_plain_image(spec, draft, workspace)
-        elif not isinstance(spec, PackageSpec):
-            raise InputError(f"{spec.name} is a copy of an image that hpcenv did not make", fix="import it again")
-        elif recipe.image:
-            build = image.build_image_with_packages(PrefixBuilder(spec, workspace, source_jobs), draft)
-        else:
+        elif isinstance(spec, PackageSpec) and not recipe.image:
             build = PrefixBuilder(spec, workspace, source_jobs).build(draft, workspace.context)
+        else:
+            build = image.build_image(spec, draft, workspace, source_jobs)
         builds.publish(build, activation=with_stamp(activation_script(build)))
     refresh_launchers(build, workspace)
     return build

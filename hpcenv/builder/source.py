@@ -5,18 +5,17 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from hpcenv import process
-from hpcenv.builder.external import describe_image
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import read_end
 from hpcenv.launch.job import run_job
 from hpcenv.provision import git
 from hpcenv.provision.context import InstallContext, limit_cores
+from hpcenv.provision.existing import describe_image
 from hpcenv.provision.file_cache import key_of
 from hpcenv.provision.prefix.finish import describe_build
 from hpcenv.provision.prefix.populate import populate
@@ -24,7 +23,7 @@ from hpcenv.provision.pypi.wheels import stored_wheel
 from hpcenv.redact import without_credentials
 from hpcenv.render.entering import run_command
 from hpcenv.render.scripts import activation_script, source_script
-from hpcenv.spec.build import Build, ModuleSetup
+from hpcenv.spec.build import Build
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.frameworks import CONDA_VARIANTS, FRAMEWORK_PACKAGES
 from hpcenv.spec.job import Job, Step
@@ -46,7 +45,7 @@ class SourceBuilder:
     recipe: PlannedRecipe
     earlier: Recipe | None
     """That of the build being updated, whose commits are kept."""
-    modules: ModuleSetup | None
+    draft: Build
     job_resources: Resources | None
     """What the user's flags add to a build's `job`. With None, everything is built on this machine."""
     workspace: Workspace
@@ -101,7 +100,7 @@ class SourceBuilder:
         if name is None:
             return None
         if Path(name).is_absolute():
-            return describe_image(Path(name), self.workspace)
+            return describe_image(Path(name), self.workspace.site, self.workspace.context)
         if not (build := self.workspace.usable_build(name)).image:
             raise InputError(f"{name} is not a container", fix="give `container` one from `hpcenv list`, or a SIF file")
         return build
@@ -160,18 +159,8 @@ class SourceBuilder:
         folder.mkdir()
         self.context.progress.note(f"making a copy of the environment, with the tools to build {source.name}")
         solution = populate(folder, recipe, self.context, earlier=base)
-        draft = Build(
-            id=f"{source.name}-tools",
-            name=f"{source.name}-tools",
-            kind="conda",
-            path=folder,
-            created=datetime.now(UTC),
-            recipe=recipe.name,
-            inputs="",
-            modules=self.modules,
-            variables=recipe.variables,
-            is_venv=recipe.venv,
-        )
+        name = f"{source.name}-tools"
+        draft = self.draft.model_copy(update={"id": name, "name": name, "path": folder, "pack": None})
         return describe_build(draft, recipe, solution)
 
 

@@ -13,8 +13,7 @@ from hpcenv.planner.steps import plan_packages
 from hpcenv.planner.targets import targets_for
 from hpcenv.provision import existing
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.container import pull, references
-from hpcenv.provision.container.build import read_definition
+from hpcenv.provision.container import references, sif
 from hpcenv.spec.build_spec import DefinitionSpec, ImageSource, PackageSpec, PullSpec
 from hpcenv.spec.model import checked_name
 from hpcenv.spec.packages import SolveTarget
@@ -47,7 +46,7 @@ def plan_pull(source: str, workspace: Workspace, options: CreateOptions, *, no_h
 
 def plan_definition(path: Path, workspace: Workspace, options: CreateOptions, *, no_https: bool) -> DefinitionSpec:
     # Read now to find mistakes early, and silently, since the build reads it again.
-    read_definition(path, Workspace(workspace.site).context)
+    sif.read_definition(path, Workspace(workspace.site).context)
     has_generic_name = path.stem.lower() in ("singularity", "apptainer", "container")
     name = existing.name_for(path.parent if has_generic_name else Path(path.stem))
     recipe = Recipe(name=name, image=str(path), modules=container_modules(workspace.site, *options.modules))
@@ -120,7 +119,7 @@ def _find_base(base: str, recipe: Recipe, workspace: Workspace) -> tuple[str, Re
         return references.checked_uri(base), recipe
     if workspace.builds.exists(base) and (build := workspace.usable_build(base)).image:
         return str(build.path), recipe
-    if Path(base).is_file() and pull.is_image(Path(base)):
+    if Path(base).is_file() and sif.is_image(Path(base)):
         return str(Path(base).absolute()), recipe
     if base in recipe_files() and (other := load_recipe(base)).image and not other.request:
         return other.image, other
@@ -140,4 +139,4 @@ def _image_source(recipe: Recipe, uri: str, workspace: Workspace, *, no_https: b
             )
         registries = {"default": mirrors.registries[recipe.registry]}
         context = dataclasses.replace(context, mirrors=mirrors.model_copy(update={"registries": registries}))
-    return pull.find_source(uri, context, no_https=no_https, download_mb=recipe.download_mb)
+    return sif.find_source(uri, context, no_https=no_https, download_mb=recipe.download_mb)

@@ -29,19 +29,9 @@ def fit_advice(needs: NodeRequirements, targets: Sequence[Target], *, gpu: bool)
 
 
 def check_fit(
-    name: str,
-    needs: NodeRequirements,
-    targets: Sequence[Target],
-    progress: Progress,
-    *,
-    gpu: bool,
-    refuse: bool,
-    foreseen: NodeRequirements | None = None,
+    name: str, needs: NodeRequirements, targets: Sequence[Target], progress: Progress, *, gpu: bool, refuse: bool
 ) -> None:
-    """Warn of each target that does not fit. With `refuse`, fail if none fits.
-
-    `foreseen` is what an earlier check judged, whose warning is not repeated.
-    """
+    """Warn of each target that does not fit. With `refuse`, fail if none fits."""
     failures = [(target, check) for target in targets if (check := first_failure(needs, target, gpu=gpu))]
     if not failures:
         return
@@ -49,8 +39,7 @@ def check_fit(
     fix = fit_advice(needs, targets, gpu=gpu) or failures[0][1].fix
     if refuse and len(failures) == len(targets):
         raise HpcenvError(lines, fix=f"{fix}; or add --ignore-misfit")
-    if not foreseen or not all(first_failure(foreseen, target, gpu=gpu) for target, _ in failures):
-        progress.warn(f"{lines}\nfix: {fix}")
+    progress.warn(f"{lines}\nfix: {fix}")
 
 
 def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:

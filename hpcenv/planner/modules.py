@@ -20,11 +20,11 @@ def resolve_modules(recipe: Recipe, site: Site, progress: Progress) -> ModuleSet
     """Ask this machine's module system for the full names of the recipe's modules."""
     if not recipe.modules:
         return None
-    resolved = module_system.resolve(recipe.modules, site.modules)
-    check_cuda_modules(recipe, resolved.loaded, site)
-    if resolved.setup.load != recipe.modules:
-        progress.note(f"the modules, by their full names: {' '.join(resolved.setup.load)}")
-    return resolved.setup
+    setup, loaded = module_system.resolve(recipe.modules, site.modules)
+    check_cuda_modules(recipe, loaded, site)
+    if setup.load != recipe.modules:
+        progress.note(f"the modules, by their full names: {' '.join(setup.load)}")
+    return setup
 
 
 def add_cuda_modules(recipe: Recipe, site: Site, progress: Progress) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Every decision about an environment, in order. Nothing here uses the network or changes a file."""
 
 from hpcenv.cuda import needs
-from hpcenv.planner import cuda, framework, modules, project, python, venv
+from hpcenv.planner import cuda, framework, modules, project, python
 from hpcenv.planner.fit import check_fit
 from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.targets import choose_platform, targets_or
@@ -21,7 +21,7 @@ def plan_packages(
     recipe = project.adapt_project(recipe, workspace.context, solve=options.solve)
     recipe = python.apply_python_flag(recipe, options.python, progress)
     if recipe.venv or not site.conda:
-        recipe = venv.without_conda(recipe, options.modules, site, progress)
+        recipe = project.without_conda(recipe, options.modules, site, progress)
     else:
         recipe = python.add_python(recipe, progress)
     recipe = framework.infer_framework(recipe)

@@ -5,6 +5,7 @@ import json
 import os
 import platform
 import re
+import secrets
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib import metadata
@@ -14,13 +15,16 @@ from typing import Any
 from hpcenv import folders
 from hpcenv.cuda.wheels import cuda_source
 from hpcenv.errors import InputError
-from hpcenv.provision.container import inventory, runtime
-from hpcenv.provision.container.pull import is_image
+from hpcenv.provision.container import inventory
+from hpcenv.provision.container.runtime import find_runtime
+from hpcenv.provision.container.sif import is_image
 from hpcenv.provision.context import InstallContext
+from hpcenv.provision.modules import setup_for
 from hpcenv.provision.prefix import contents
 from hpcenv.provision.prefix.finish import activation_hooks
 from hpcenv.spec.build import Build, Image, ModuleSetup
 from hpcenv.spec.packages import Package, framework_among
+from hpcenv.spec.site import Site
 
 
 def name_for(path: Path) -> str:
@@ -29,15 +33,13 @@ def name_for(path: Path) -> str:
     return re.sub(r"[^A-Za-z0-9_.+-]", "_", stem).lstrip("_.+-")[:64] or "environment"
 
 
-def _new_build(path: Path, build_id: str, modules: ModuleSetup | None, **fields: Any) -> Build:
-    name, now = build_id.rpartition("-")[0], datetime.now(UTC)
-    fields |= {"recipe": str(path), "inputs": "", "origin": "visited"}
-    return Build(id=build_id, name=name, path=path, created=now, modules=modules, **fields)
+def _new_build(path: Path, modules: ModuleSetup | None, **fields: Any) -> Build:
+    name = name_for(path)
+    fields |= {"id": f"{name}-{secrets.token_hex(4)}", "recipe": str(path), "inputs": "", "origin": "visited"}
+    return Build(name=name, path=path, created=datetime.now(UTC), modules=modules, **fields)
 
 
-def describe_prefix(
-    folder: Path, build_id: str, modules: ModuleSetup | None = None, *, wants_gpu: bool = False
-) -> Build:
+def describe_prefix(folder: Path, modules: ModuleSetup | None = None, *, gpu: bool = False) -> Build:
     """Describe a conda environment or a venv. Only its metadata is read, so this works for a broken one too."""
     folder = folders.expand(folder)
     python = folder / "bin/python" if os.path.lexists(folder / "bin/python") else folder / "bin/python3"
@@ -49,7 +51,7 @@ def describe_prefix(
         fix = "load the module that this Python came from, or create the environment again"
         raise InputError(f"{python} links to {python.resolve()}, which is gone", fix=fix)
     packages = _packages(folder, python if is_venv else None)
-    cuda = cuda_source(packages, modules.load if modules else (), wants_gpu=wants_gpu)
+    cuda = cuda_source(packages, modules.load if modules else (), wants_gpu=gpu)
     fields = {
         "python": str(python),
         "is_venv": is_venv,
@@ -60,7 +62,17 @@ def describe_prefix(
         "hooks": activation_hooks(folder),
         "architecture": _architecture(python),
     }
-    return _new_build(folder, build_id, modules, kind="conda", **fields)
+    return _new_build(folder, modules, kind="conda", **fields)
+
+
+def active_prefix(*, gpu: bool) -> Build | None:
+    """The venv or conda environment of this shell, unless it has no framework, as conda's base seldom has."""
+    folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    try:
+        build = describe_prefix(Path(folder), gpu=gpu) if folder else None
+    except InputError:
+        return None
+    return build if build and build.framework else None
 
 
 def as_gpu_build(build: Build, *, wanted: bool) -> Build:
@@ -103,14 +115,12 @@ def _architecture(program: Path) -> str | None:
     return machines.get(int.from_bytes(head[18:20], "little")) if head.startswith(b"\x7fELF") else None
 
 
-def describe_image(
-    file: Path, build_id: str, runtime_name: str | None, modules: ModuleSetup | None, context: InstallContext
-) -> Build:
+def describe_image(file: Path, site: Site, context: InstallContext, modules: ModuleSetup | None = None) -> Build:
     file = folders.expand(file)
     if not ((file / ".singularity.d").is_dir() or (file.is_file() and is_image(file))):
         problem = "is not an Apptainer or Singularity image" if file.exists() else "does not exist"
         raise InputError(f"{file} {problem}", fix="give a .sif file; for a URI, use `hpcenv pull-container`")
-    image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=runtime.find_runtime(runtime_name, modules))
-    draft = _new_build(file, build_id, modules, kind="container", image=image)
-    build = inventory.read_inventory(draft, context)
+    modules = modules or setup_for(site.containers.modules, site)
+    image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=find_runtime(site.containers.runtime, modules))
+    build = inventory.read_inventory(_new_build(file, modules, kind="container", image=image), context)
     return build.model_copy(update={"architecture": platform.machine() if build.python else None})

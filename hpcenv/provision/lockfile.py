@@ -7,7 +7,7 @@ import warnings
 import yaml
 
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import Artifact
+from hpcenv.spec.packages import Artifact, Solution
 from hpcenv.spec.projects.conda_lock import Origin
 from hpcenv.spec.recipe import Recipe
 
@@ -28,14 +28,11 @@ def _fields(package: Artifact) -> dict[str, object]:
     }
 
 
-def lock_text(name: str, recipe: Recipe) -> str:
-    """The lock of a recipe whose pins are what was installed."""
+def lock_text(name: str, recipe: Recipe, solution: Solution) -> str:
     # Its import is slow, and warns of deprecations within conda-lock itself.
     with warnings.catch_warnings(action="ignore"):
         from conda_lock.lockfile.v1.models import LockedDependency, Lockfile, LockMeta
 
-    solution = recipe.pins
-    assert solution is not None
     conda, pip = solution.of("conda"), solution.of("pip")
     origin = Origin(
         name=name,

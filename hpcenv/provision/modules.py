@@ -5,14 +5,13 @@ import re
 import shutil
 import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from hpcenv import process
 from hpcenv.errors import InputError, near_matches
 from hpcenv.render.scripts import module_script
 from hpcenv.spec.build import ModuleSetup
-from hpcenv.spec.site import SiteModules
+from hpcenv.spec.site import Site, SiteModules
 
 # Lmod's spider reads every module file of a site that keeps no cache.
 _TIMEOUT = 300
@@ -29,13 +28,6 @@ for name; do
     echo "hpcenv:$LOADEDMODULES"
 done
 """
-
-
-@dataclass(frozen=True)
-class Resolved:
-    setup: ModuleSetup
-    loaded: tuple[str, ...]
-    """The modules asked for, and those that they bring with them."""
 
 
 def find_system(site: SiteModules) -> ModuleSetup | None:
@@ -65,8 +57,12 @@ def _from_init(init: Path) -> str | None:
     return process.run(["bash", "-c", script, init], timeout=_TIMEOUT, check=False).stdout.strip() or None
 
 
-def resolve(names: Sequence[str], site: SiteModules) -> Resolved:
-    """Find the modules' full names, by loading them in a new shell as a job will."""
+def setup_for(names: Sequence[str], site: Site) -> ModuleSetup | None:
+    return resolve(site.module_names(*names), site.modules)[0] if names else None
+
+
+def resolve(names: Sequence[str], site: SiteModules) -> tuple[ModuleSetup, list[str]]:
+    """Find the modules' full names by loading them as a job will. Also list all the modules that this loads."""
     for name in names:
         if name.startswith("-") or not name.strip():
             raise InputError(f"{name!r} is not the name of a module", fix="write it as in `module avail`")
@@ -88,7 +84,7 @@ def resolve(names: Sequence[str], site: SiteModules) -> Resolved:
                 raise InputError(f"loading the module {full_name} unloads {earlier}", fix="ask for only one of them")
         full_names.append(full_name)
     setup = system.model_copy(update={"paths": tuple(paths), "load": tuple(dict.fromkeys(full_names))})
-    return Resolved(setup, tuple(stages[-1]))
+    return setup, stages[-1]
 
 
 def _shell(system: ModuleSetup, script: str, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -15,7 +15,7 @@ from hpcenv import HpcenvError, InputError
 from hpcenv.progress import Task
 from hpcenv.provision import downloads, git, http_client, hub
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.container.pull import find_source
+from hpcenv.provision.container.sif import find_source
 from hpcenv.provision.network import Connection
 from hpcenv.provision.pypi.install import install_pypi
 from hpcenv.provision.pypi.solve import solve_pypi

@@ -7,7 +7,7 @@ import pytest
 
 from hpcenv import HpcenvError, InputError
 from hpcenv.provision.container import references, registry
-from hpcenv.provision.container.pull import pull_image
+from hpcenv.provision.container.sif import pull_image
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.network import Connection
 from hpcenv.redact import without_credentials

@@ -15,6 +15,7 @@ from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES, FRAMEWORKS
 from hpcenv.spec.packages import Solution, framework_among
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.versions import at_least
+from hpcenv.store.files import write_atomically
 
 _CUDA_LIBRARY = re.compile(r"lib(cu(?!rl|ps|da\.)|nv(?!idia)|npp|nccl)[\w-]*\.so")
 _MANAGED = (
@@ -79,21 +80,23 @@ def describe_build(draft: Build, recipe: Recipe, solution: Solution) -> Build:
     return draft.model_copy(update=fields)
 
 
-def _write(path: Path, text: str) -> None:
-    """Replace a file. It is not overwritten, since it may be a link into the cache."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.unlink(missing_ok=True)
-    path.write_text(text)
-
-
 def mark_managed(build: Build) -> None:
     """Stop pip, uv and conda from changing a build, and let `conda activate` set its variables."""
+    # Each file is replaced, not overwritten, since it may be a link into the cache.
     prefix, message = build.path, _MANAGED.format(name=build.name)
     for folder in contents.site_packages(prefix):
-        _write(folder.parent / "EXTERNALLY-MANAGED", f"[externally-managed]\nError={message}\n")
+        write_atomically(folder.parent / "EXTERNALLY-MANAGED", f"[externally-managed]\nError={message}\n")
     if (prefix / "conda-meta").is_dir():
-        _write(prefix / "conda-meta/frozen", json.dumps({"message": message}))
+        write_atomically(prefix / "conda-meta/frozen", json.dumps({"message": message}))
         (prefix / "conda-meta/history").touch()
         if not build.pack:
             for event, text in zip(("activate", "deactivate"), conda_hooks(build), strict=True):
-                _write(prefix / f"etc/conda/{event}.d" / _OWN_HOOK, text)
+                write_atomically(prefix / f"etc/conda/{event}.d" / _OWN_HOOK, text)
+
+
+def protect_venv(prefix: Path) -> None:
+    """Make a venv's folders read-only. In a venv, pip and uv ignore EXTERNALLY-MANAGED."""
+    for site in contents.site_packages(prefix):
+        (site / "__pycache__").mkdir(exist_ok=True)
+        for folder in (site, prefix / "bin", *site.glob("*.dist-info")):
+            folder.chmod(folder.stat().st_mode & ~0o222)

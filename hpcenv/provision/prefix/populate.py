@@ -1,23 +1,25 @@
 """Fill a folder with a recipe's packages: its pins, or a new solution of its request."""
 
+import os
+import re
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+
+from hpcenv import process
 from hpcenv.errors import InputError
 from hpcenv.provision.conda import channels
 from hpcenv.provision.conda.install import install_conda
 from hpcenv.provision.conda.solve import CondaSolver
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import contents
-from hpcenv.provision.pypi import venv
 from hpcenv.provision.pypi.install import install_pypi
 from hpcenv.provision.pypi.solve import locate_pins, solve_pypi
 from hpcenv.provision.pypi.uv import Uv
 from hpcenv.spec.packages import Artifact, Solution
 from hpcenv.spec.recipe import PlannedRecipe
-
-WheelBuilder = Callable[[Solution], list[Artifact]]
-"""Builds a recipe's sources against the packages that it would have without them."""
 
 
 def populate(
@@ -26,7 +28,7 @@ def populate(
     context: InstallContext,
     *,
     earlier: Solution | None = None,
-    build_wheels: WheelBuilder | None = None,
+    build_wheels: Callable[[Solution], list[Artifact]] | None = None,
 ) -> Solution:
     """Install the packages, and return them with their URLs. A new solution stays close to `earlier`."""
     request, pins, target = recipe.request, recipe.pins, recipe.aim
@@ -34,7 +36,7 @@ def populate(
     uv = Uv(prefix, request, target, context, recipe.origins)
     packages: list[Artifact] = []
     if recipe.venv:
-        venv.create(uv, recipe.needs_python)
+        _create_venv(uv, recipe.needs_python)
     elif pins:
         packages = install_conda(channels.locate(pins.of("conda"), context), prefix, target.platform, context)
     else:
@@ -61,4 +63,24 @@ def populate(
         preferred = solve_pypi(uv, present, preferred=preferred) if request.uses_pypi else []
         built = build_wheels(solution(preferred))
     wheels = solve_pypi(uv, present, preferred=preferred, own=built)
-    return solution(install_pypi(wheels, uv) if wheels else [])
+    return solution(install_pypi(wheels, uv))
+
+
+def _create_venv(uv: Uv, python_spec: str | None) -> None:
+    """Make a venv on a module's Python, for a site that does not allow conda."""
+    context = uv.context
+    path = context.variables.get("PATH") or os.environ.get("PATH")
+    python = shutil.which("python3", path=path) or shutil.which("python", path=path)
+    fix = "give a module of the right Python with --module, or change the version that the file asks for"
+    if python is None:
+        raise InputError(f"the modules {' '.join(context.modules)} put no python3 on PATH", fix=fix)
+    code = "import platform; print(platform.python_version())"
+    result = context.run([python, "-c", code], variables=context.variables)
+    if result.returncode != 0:
+        raise InputError(f"{python} does not start:\n{process.tail(result.stderr)}", fix=fix)
+    version = result.stdout.strip()
+    # A site has one patch of each release, and an export names another.
+    if python_spec and not SpecifierSet(re.sub(r"==(\d+\.\d+)\S*", r"==\1.*", python_spec)).contains(version):
+        raise InputError(f"Python {python_spec} is asked for, and {python} is {version}", fix=fix)
+    with context.scratch() as scratch:
+        uv.run("venv", "--allow-existing", f"--python={python}", uv.prefix, scratch=scratch)

@@ -89,10 +89,9 @@ def mksquashfs(pack: Pack, platform: str, context: InstallContext, *, use_conda:
         yield program
 
 
-def squash(build: Build, program: str, context: InstallContext) -> Build:
+def squash(build: Build, pack: Pack, program: str, context: InstallContext) -> Build:
     """Write the image of the prefix at the build's path."""
-    pack, prefix = build.pack, build.path
-    assert pack is not None
+    prefix = build.path
     # It shrinks to about a third.
     space.require([space.Need(pack.image.parent, space.folder_size(prefix) // 4, "the image", "storage.builds")])
     with context.progress.task("packing it into one file"):
