@@ -8,13 +8,10 @@ from hpcenv.builder.pipeline import InstallOptions, install
 from hpcenv.errors import InputError
 from hpcenv.planner.containers import plan_definition, plan_image, plan_pull
 from hpcenv.planner.options import CreateOptions
-from hpcenv.planner.project import with_date
-from hpcenv.planner.releases import find_recipe
+from hpcenv.planner.project import load_packages
 from hpcenv.progress import Progress
-from hpcenv.provision.container import references
 from hpcenv.provision.container.sif import is_definition
 from hpcenv.spec.build_spec import BuildSpec
-from hpcenv.spec.recipe import with_packages
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment
 from hpcenv.spec.target import Target
@@ -45,16 +42,13 @@ def build_container(
     """
     workspace, resources = Workspace(site, progress), resources or Resources()
     options = CreateOptions(resources, target, modules, None, solve, python, name, ignore_misfit=ignore_misfit)
-    if references.is_uri(str(source)):
-        raise InputError(f"{source} is an image already", fix=f"use `hpcenv pull-container {source}`")
     spec: BuildSpec
     if is_definition(Path(source)):
         if base or python or as_of or solve:
             raise InputError("a definition file names its own base and packages", fix="leave out those flags")
         spec = plan_definition(Path(source).absolute(), workspace, options, no_https=no_https)
     else:
-        recipe = with_date(with_packages(find_recipe(source)), as_of)
-        spec = plan_image(recipe, str(base or ""), workspace, options, no_https=no_https)
+        spec = plan_image(load_packages(source, as_of), str(base or ""), workspace, options, no_https=no_https)
     return install(spec, workspace, InstallOptions(resources, as_job, force, flags_name_targets=True))
 
 

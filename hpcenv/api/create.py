@@ -9,12 +9,10 @@ from hpcenv.builder.pipeline import InstallOptions, install
 from hpcenv.builder.summary import describe, preview
 from hpcenv.errors import InputError
 from hpcenv.planner.options import CreateOptions
-from hpcenv.planner.project import with_date
-from hpcenv.planner.releases import find_recipe
+from hpcenv.planner.project import load_packages
 from hpcenv.planner.steps import plan_environment
 from hpcenv.progress import Progress
-from hpcenv.provision.container import references
-from hpcenv.spec.recipe import PackageRecipe, with_packages
+from hpcenv.spec.recipe import PackageRecipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment, Plan
 from hpcenv.spec.target import Target
@@ -49,7 +47,7 @@ def create(
     """
     workspace, resources = Workspace(site, progress), resources or Resources()
     options = CreateOptions(resources, target, modules, cuda, solve, python, name, pack, ignore_misfit)
-    spec = plan_environment(with_date(_load(recipe), as_of), workspace, options)
+    spec = plan_environment(_load(recipe, as_of), workspace, options)
     made = install(spec, workspace, InstallOptions(resources, as_job, force, flags_name_targets=True, verifies=verify))
     if not verify:
         return made
@@ -79,14 +77,12 @@ def plan(
     """What `create` would install. Uses no network and changes nothing."""
     workspace = Workspace(site, progress)
     options = CreateOptions(resources or Resources(), target, modules, cuda, solve, python, name, pack, ignore_misfit)
-    spec = plan_environment(with_date(_load(recipe), as_of), workspace, options)
+    spec = plan_environment(_load(recipe, as_of), workspace, options)
     return preview(spec, workspace, modules_given=bool(modules))
 
 
-def _load(source: str | Path) -> PackageRecipe:
-    if references.is_uri(str(source)):
-        raise InputError(f"{source} is a container image", fix=f"use `hpcenv pull-container {source}`")
-    recipe = find_recipe(source)
+def _load(source: str | Path, as_of: date | str | None) -> PackageRecipe:
+    recipe = load_packages(source, as_of)
     if recipe.image:
-        raise InputError(f"{source} is a container image", fix=f"use `hpcenv {recipe.command} {source}`")
-    return with_packages(recipe)
+        raise InputError(f"{source} is a container image", fix=f"use `hpcenv build-container {source}`")
+    return recipe

@@ -66,9 +66,7 @@ def register_kernel(
 
 def _checked(command: Sequence[str], verb: str, name: str) -> tuple[str, ...]:
     if isinstance(command, str) or not command:
-        raise InputError(
-            "expected a command as a list of words", fix=f"write `hpcenv {verb} {name} -- python train.py`"
-        )
+        raise InputError("expected a command and its arguments", fix=f"write `hpcenv {verb} {name} -- python train.py`")
     return tuple(command)
 
 
@@ -93,8 +91,7 @@ def command_line(
     """Arguments for `subprocess` or `os.execvp` that run a command in an environment."""
     workspace = Workspace(site, progress)
     build = workspace.usable_build(name)
-    activation = _activation(build, binds, workspace)
-    return entering.run_command(activation, _checked(command, "run", name))
+    return entering.run_command(_activation(build, binds, workspace), _checked(command, "run", name))
 
 
 def run(name: str, command: Sequence[str], *, binds: Sequence[str] = (), site: SiteChoice = None) -> int:
@@ -106,8 +103,7 @@ def activate(name: str, *, binds: Sequence[str] = (), site: SiteChoice = None, p
     """Text that activates an environment when bash, zsh or sh evaluates it."""
     workspace = Workspace(site, progress)
     build = workspace.usable_build(name)
-    activation = _activation(build, binds, workspace)
-    return entering.for_eval(activation, container=build.image is not None)
+    return entering.for_eval(_activation(build, binds, workspace), container=build.image is not None)
 
 
 def render_script(

@@ -7,7 +7,7 @@ from hpcenv.errors import InputError
 from hpcenv.launch.logs import Writer
 from hpcenv.launch.submit import paths_to_stage, request_for, runs_here, submit_job
 from hpcenv.launch.wait import wait_for_job
-from hpcenv.planner.fit import build_for_job
+from hpcenv.planner.targets import build_for_job
 from hpcenv.progress import Progress
 from hpcenv.spec.job import Array, Job, JobState, Requeue, Step
 from hpcenv.spec.resources import Resources, minutes

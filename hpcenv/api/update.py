@@ -1,13 +1,13 @@
 """`lock`, `add`, `rollback` and `repair`."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.builder.launchers import refresh_launchers
-from hpcenv.builder.pipeline import InstallOptions, choose_place, install
-from hpcenv.builder.repair import rebuild, warn_of_shared_damage
+from hpcenv.builder.pipeline import InstallOptions, choose_place, install, rebuild
 from hpcenv.builder.summary import describe
-from hpcenv.errors import InputError, suggest
+from hpcenv.errors import HpcenvError, InputError, suggest
 from hpcenv.planner.stored import plan_addition
 from hpcenv.progress import Progress
 from hpcenv.provision.prefix.integrity import find_damage
@@ -134,6 +134,9 @@ def repair(
     made = rebuild(build, damage, workspace, options)
     builds.point_at(made, earlier=earlier)
     if damage.changed:
-        warn_of_shared_damage(workspace)
+        for other in workspace.layout.all_names():
+            with contextlib.suppress(HpcenvError):
+                if find_damage(builds.current(other), builds).changed:
+                    progress.warn(f"{other} shares files that were changed: run `hpcenv repair {other}`")
     progress.note("its path is new, so render your batch scripts again")
     return describe(made, workspace)

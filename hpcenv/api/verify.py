@@ -9,8 +9,7 @@ from hpcenv.api.explain import explain
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
 from hpcenv.launch.fleet import Fleet
-from hpcenv.planner.fit import check_fit
-from hpcenv.planner.targets import targets_for
+from hpcenv.planner.targets import check_fit, targets_for
 from hpcenv.progress import Confirm, Progress
 from hpcenv.provision.existing import active_prefix, as_gpu_build, describe_image, describe_prefix
 from hpcenv.provision.prefix.integrity import require_intact

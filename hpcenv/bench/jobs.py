@@ -12,7 +12,7 @@ from hpcenv.launch.allocation import allocate
 from hpcenv.launch.nodes import matching_nodes, request_per_node
 from hpcenv.launch.submit import submit_job
 from hpcenv.launch.wait import wait_for_job
-from hpcenv.planner.fit import build_for_job
+from hpcenv.planner.targets import build_for_job
 from hpcenv.progress import Confirm
 from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build

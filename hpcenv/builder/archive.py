@@ -110,10 +110,10 @@ def build_from_export(path: Path, spec: BuildSpec, draft: Build, workspace: Work
     with tarball.open_export(path) as reader:
         if exported.image:
             file = draft.path / f"{draft.name}.sif"
-            sha256 = _copy_image(reader, file, spec, draft.id, workspace)
+            _copy_image(reader, file, spec, draft.id, workspace)
             file.chmod(0o555)
             runtime = find_runtime(workspace.site.containers.runtime, draft.modules)
-            image = exported.image.model_copy(update={"runtime": runtime, "sif_sha256": sha256})
+            image = exported.image.model_copy(update={"runtime": runtime, "sif_sha256": reader.sums[IMAGE]})
             build = build.model_copy(update={"path": file, "image": image})
             inspected = inspect_image(build, image_context(workspace))
             return build.model_copy(update={"image": inspected.image}) if build.packages else inspected
@@ -126,17 +126,16 @@ def build_from_export(path: Path, spec: BuildSpec, draft: Build, workspace: Work
         return _from_packages(reader, spec.recipe.pins, draft, builder)
 
 
-def _copy_image(reader: tarball.Reader, target: Path, spec: BuildSpec, build_id: str, workspace: Workspace) -> str:
-    """Copy out the image and its records. Return its SHA-256 sum."""
+def _copy_image(reader: tarball.Reader, target: Path, spec: BuildSpec, build_id: str, workspace: Workspace) -> None:
+    """Copy out the image and its records."""
     space.require([space.Need(target.parent, reader.size(), "the image", "storage.builds")])
     with workspace.progress.task("copying the image, and checking it"):
-        sha256 = reader.copy(IMAGE, target)
+        reader.copy(IMAGE, target)
         if squashfs.TOOLS in reader.sums:
             reader.copy(squashfs.TOOLS, target.with_name(squashfs.TOOLS))
     if LOCK in reader.sums:
         files.write_atomically(workspace.layout.lock(build_id), reader.text(LOCK))
     files.write_atomically(workspace.layout.order(build_id), spec.text())
-    return sha256
 
 
 def _from_pack(build: Build, pack: Pack, builder: PrefixBuilder) -> Build:

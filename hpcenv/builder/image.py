@@ -13,8 +13,7 @@ from packaging.utils import canonicalize_name
 from hpcenv.builder.prefix import PrefixBuilder
 from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.provision.container import inventory
-from hpcenv.provision.container.runtime import find_runtime
+from hpcenv.provision.container.runtime import find_runtime, read_inventory, run_sh
 from hpcenv.provision.container.sif import build_sif, finish_image, pull_image, read_definition
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.prefix import relocation
@@ -64,7 +63,7 @@ def build_image(spec: BuildSpec, draft: Build, workspace: Workspace, source_jobs
 
 def inspect_image(draft: Build, context: InstallContext) -> Build:
     """List the image's packages, and try to import its framework."""
-    build = inventory.read_inventory(draft, context)
+    build = read_inventory(draft, context)
     if build.framework and build.packages and build.python:
         # Not fatal: some GPU images import only beside a driver, and the pull was long.
         try:
@@ -86,8 +85,8 @@ def _with_packages(builder: PrefixBuilder, draft: Build, runtime: Runtime, conte
         else:
             raise InputError(f"the image to build on, {file}, is gone", fix="give another with --base")
         blank = {"path": file, "image": image, "framework": None, "gpu": False, "cuda": None}
-        base = inventory.read_inventory(draft.model_copy(update=blank), context)
-        facts = inventory.run_sh(base, [f"{_GLIBC}; {_LAYERS}; {base.python or 'true'} -V 2>&1"], context).stdout
+        base = read_inventory(draft.model_copy(update=blank), context)
+        facts = run_sh(base, [f"{_GLIBC}; {_LAYERS}; {base.python or 'true'} -V 2>&1"], context).stdout
         builder = dataclasses.replace(builder, spec=spec.replace(recipe=_for_glibc(spec.recipe, facts)))
         inside = INSIDE.with_name(f"{INSIDE.name}{facts.count('has /opt/') or ''}")
         staged = draft.model_copy(update={"path": scratch / "files", "modules": None, "kind": "conda"})
@@ -113,7 +112,7 @@ def _with_packages(builder: PrefixBuilder, draft: Build, runtime: Runtime, conte
     if site_packages:
         return inspect_image(build, context)
     contents = {"packages": staged.packages, "framework": staged.framework, "gpu": staged.gpu, "python": moved.python}
-    build = inventory.read_inventory(build, context)
+    build = read_inventory(build, context)
     build = build.model_copy(update=contents | {"cuda": "image" if staged.gpu else None})
     builder.check(build)
     return build

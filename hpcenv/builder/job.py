@@ -3,12 +3,17 @@
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from hpcenv import folders, process
-from hpcenv.errors import HpcenvError, InputError
+from hpcenv.builder.publish import install_here
+from hpcenv.errors import HpcenvError, InputError, from_os_error
 from hpcenv.files import read_end
 from hpcenv.launch import slurm
 from hpcenv.launch.job import run_job
+from hpcenv.progress import Progress, Task
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec
 from hpcenv.spec.job import Job, Step
@@ -86,8 +91,43 @@ def install_in_job(spec: BuildSpec, workspace: Workspace, asked: Resources) -> B
         raise HpcenvError(
             f"job {outcome.job_id} ended as {outcome.state} before {spec.name} was made:\n"
             + process.tail(read_end(folder.stderr)),
-            fix=fixes.get(
-                outcome.state, f"check that the node can run {sys.executable}; the logs are in {folder.path}"
-            ),
+            fix=fixes.get(outcome.state, f"check that the node runs {sys.executable}; the logs are in {folder.path}"),
         )
     return files.load(workspace.layout.record(latest["built"][0]), Build, fix="try again")
+
+
+class _EventLog(Progress):
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def write(self, *event: str | int) -> None:
+        print(*event, flush=True)
+        with self._path.open("a") as stream:
+            stream.write(json.dumps(event) + "\n")
+
+    def note(self, message: str) -> None:
+        self.write("note", message)
+
+    def warn(self, message: str) -> None:
+        self.write("warn", message)
+
+    @contextmanager
+    def task(self, description: str, *, in_bytes: bool = False) -> Iterator[Task]:
+        self.write("task", description)
+        yield Task()
+
+
+def run_installer(folder: Path) -> int:
+    """The job's side of `install_in_job`."""
+    events = _EventLog(folder / "events.jsonl")
+    process.interrupt_on_termination()
+    try:
+        request = files.load(folder / "errand.json", InstallRequest, fix="try again")
+        events.write("built", install_here(request.order.typed(), Workspace(request.site, events)).id)
+    except (HpcenvError, OSError) as problem:
+        error = from_os_error(problem) if isinstance(problem, OSError) else problem
+        events.write("error", error.message, error.fix, error.exit_status)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,4 +1,4 @@
-"""From a build spec to a published build: reuse one, or make one here or in a job.
+"""From a build spec to a published build: reuse one, make one here or in a job, or replace a damaged one.
 
 What only a new build needs is imported late, so that asking for a build that exists is quick.
 """
@@ -13,10 +13,10 @@ from hpcenv.launch import slurm
 from hpcenv.planner.modules import can_look_up_modules, resolve_modules
 from hpcenv.progress import Progress
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.prefix.integrity import find_damage
+from hpcenv.provision.prefix import contents, integrity, package_cache
 from hpcenv.redact import credentials_among
 from hpcenv.spec.build import Build
-from hpcenv.spec.build_spec import BuildSpec
+from hpcenv.spec.build_spec import BuildSpec, PullSpec
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment
@@ -36,8 +36,6 @@ class InstallOptions:
 
 
 class Place(Enum):
-    """Where a build is made."""
-
     HERE = auto()
     JOB = auto()
     SOURCES_IN_JOBS = auto()
@@ -148,7 +146,7 @@ def _reuse_build(spec: BuildSpec, workspace: Workspace) -> Build | None:
     if not matches or _tag_has_moved(spec, matches[-1], workspace):
         return None
     build = matches[-1]
-    if damage := find_damage(build, builds, "folders"):
+    if damage := integrity.find_damage(build, builds, "folders"):
         progress.warn(f"{name} is damaged, so it is being made again: {damage}")
         return None
     if build.id == current.id:
@@ -168,3 +166,31 @@ def _tag_has_moved(spec: BuildSpec, build: Build, workspace: Workspace) -> bool:
         return False
     stored = workspace.stored_spec(build)
     return not stored or not stored.source or stored.source.digest != spec.source.digest
+
+
+def rebuild(build: Build, damage: integrity.Damage, workspace: Workspace, options: InstallOptions) -> Build:
+    """Make a build again from its stored spec. The damaged one is deleted, unless a job uses it."""
+    from hpcenv.launch.job import builds_in_use
+
+    spec = workspace.required_spec(build)
+    if spec.definition:
+        raise HpcenvError(
+            f"{build.name} was built from a definition file, so it has no lock to be made again from",
+            fix=f"run `hpcenv build-container {spec.definition} --name {build.name}`",
+        )
+    if damage.changed and not (build.image or build.pack):
+        # The cache's copy is a link to the same file.
+        with contextlib.suppress(OSError, ValueError):
+            packages = contents.installed_packages(build.path)
+            changed = [package for package in packages if package.files.keys() & damage.changed]
+            package_cache.evict(changed, workspace.context)
+    if isinstance(spec, PullSpec) and spec.source.digest is None:
+        workspace.progress.warn(f"pulling {spec.source.uri} as it is now; it may have changed")
+    made = make_build(spec.replace(pack=spec.pack or (workspace.site.pack and not build.image)), workspace, options)
+    if damage.changed and not (made.image or made.pack):
+        integrity.accept_wrong_hashes(made.path, workspace.layout.files(made.id))
+    if not builds_in_use([build.id], workspace.jobs):
+        for claim in workspace.builds.claims(build.name):
+            if claim.id == build.id:
+                workspace.builds.delete(claim)
+    return made

@@ -10,7 +10,7 @@ from hpcenv.builder.source import SourceBuilder
 from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
-from hpcenv.planner.fit import check_fit, first_failure
+from hpcenv.planner.targets import check_fit, first_failure
 from hpcenv.progress import Progress
 from hpcenv.provision import lockfile, modules, space
 from hpcenv.provision.conda.platforms import this_platform
@@ -117,7 +117,7 @@ class PrefixBuilder:
     def _install(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
         recipe, earlier = self.spec.recipe, self._earlier_recipe()
         sources = SourceBuilder(recipe, earlier, draft, self.source_jobs, self.workspace, context)
-        solution = populate(draft.path, recipe, context, earlier=self.earlier_solution(), build_wheels=sources.wheels)
+        solution = populate(draft.path, recipe, context, earlier=self.earlier_solution(), build_wheel=sources.wheel)
         build = describe_build(draft, recipe, solution)
         mark_managed(build)
         if build.python and solution.platform == this_platform():

@@ -51,11 +51,8 @@ class SourceBuilder:
     workspace: Workspace
     context: InstallContext
 
-    def wheels(self, base: Solution) -> list[Artifact]:
-        """Build or reuse a wheel of each source. `base` is what the environment would hold without them."""
-        return [self._wheel(source, base) for source in self.recipe.sources]
-
-    def _wheel(self, source: SourceBuild, base: Solution) -> Artifact:
+    def wheel(self, source: SourceBuild, base: Solution) -> Artifact:
+        """Build or reuse the wheel of a source. `base` is what the environment would hold without the sources."""
         context, container, earlier = self.context, self._container(source), self._earlier_wheel(source)
         # The lock keeps the commit and the key only in this text.
         built_from = (earlier and earlier.built_from) or ""
@@ -144,12 +141,11 @@ class SourceBuilder:
         request, folder = self.recipe.request, work / "env"
         if source.conda and self.recipe.venv:
             raise InputError(f"this site bans conda, which the build of {source.name} asks for", fix="use modules")
-        tied = [package for package in base.packages if package.name.startswith(_BUILT_AGAINST)]
         usual = () if source.commands else ("pip", "setuptools", "wheel", *_build_requirements(work / "source"))
-        present = {package.name for package in tied}.intersection(_BUILT_AGAINST)
+        present = {package.name for package in base.packages}.intersection(_BUILT_AGAINST)
         same_versions: dict[str, list[str]] = {"conda": [], "pip": []}
-        for package in tied:
-            if not package.commit:
+        for package in base.packages:
+            if package.name.startswith(_BUILT_AGAINST) and not package.commit:
                 same_versions[package.manager].append(f"{package.name}=={package.version}")
         recipe = self.recipe.with_request(
             conda=(*request.conda, *same_versions["conda"], *source.conda),

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
-from hpcenv.planner.fit import check_fit
 from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.project import adapt_project, fingerprints
 from hpcenv.planner.steps import plan_packages
-from hpcenv.planner.targets import targets_for
+from hpcenv.planner.targets import check_fit, targets_for
 from hpcenv.provision import existing
 from hpcenv.provision.conda.platforms import this_platform
 from hpcenv.provision.container import references, sif

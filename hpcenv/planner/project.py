@@ -9,8 +9,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from hpcenv.cuda import wheels
 from hpcenv.errors import InputError
+from hpcenv.planner.releases import find_recipe
 from hpcenv.progress import Progress
 from hpcenv.provision import git
+from hpcenv.provision.container.references import is_uri
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.downloads import local_path
 from hpcenv.redact import without_credentials
@@ -34,7 +36,11 @@ _NOT_NEEDED = re.compile(r"python|pip|python_abi|cpuonly|_.*")
 _CUDA = re.compile(r"cudatoolkit|cudnn|cuda(-.*)?|pytorch-cuda|nccl|cupti")
 
 
-def with_date(recipe: PackageRecipe, as_of: date | str | None) -> PackageRecipe:
+def load_packages(source: str | Path, as_of: date | str | None) -> PackageRecipe:
+    """Load a recipe or a project's file, which must list packages, and apply --as-of."""
+    recipe = None if is_uri(str(source)) else find_recipe(source)
+    if not isinstance(recipe, PackageRecipe):
+        raise InputError(f"{source} is a container image", fix=f"use `hpcenv pull-container {source}`")
     try:
         return recipe.with_request(as_of=day(as_of)) if as_of else recipe
     except ValueError as error:

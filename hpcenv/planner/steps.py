@@ -2,9 +2,8 @@
 
 from hpcenv.cuda import needs
 from hpcenv.planner import cuda, framework, modules, project, python
-from hpcenv.planner.fit import check_fit
 from hpcenv.planner.options import CreateOptions
-from hpcenv.planner.targets import choose_platform, targets_or
+from hpcenv.planner.targets import check_fit, choose_platform, targets_or
 from hpcenv.spec.build_spec import PackageSpec
 from hpcenv.spec.model import checked_name
 from hpcenv.spec.recipe import PackageRecipe, PlannedRecipe, Recipe

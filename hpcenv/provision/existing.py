@@ -15,8 +15,7 @@ from typing import Any
 from hpcenv import folders
 from hpcenv.cuda.wheels import cuda_source
 from hpcenv.errors import InputError
-from hpcenv.provision.container import inventory
-from hpcenv.provision.container.runtime import find_runtime
+from hpcenv.provision.container.runtime import find_runtime, read_inventory
 from hpcenv.provision.container.sif import is_image
 from hpcenv.provision.context import InstallContext
 from hpcenv.provision.modules import setup_for
@@ -122,5 +121,5 @@ def describe_image(file: Path, site: Site, context: InstallContext, modules: Mod
         raise InputError(f"{file} {problem}", fix="give a .sif file; for a URI, use `hpcenv pull-container`")
     modules = modules or setup_for(site.containers.modules, site)
     image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=find_runtime(site.containers.runtime, modules))
-    build = inventory.read_inventory(_new_build(file, modules, kind="container", image=image), context)
+    build = read_inventory(_new_build(file, modules, kind="container", image=image), context)
     return build.model_copy(update={"architecture": platform.machine() if build.python else None})

@@ -124,7 +124,6 @@ def fingerprint(source: Path) -> str:
 
 
 def copy(source: Path, folder: Path) -> None:
-    """Copy the source files of `source` into a new folder."""
     folder.mkdir()
     for path in _source_files(source):
         target = folder / path.relative_to(source)

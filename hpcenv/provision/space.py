@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from hpcenv.errors import DISK_FULL_FIX, HpcenvError
 
 
@@ -32,7 +34,7 @@ def require(needs: Iterable[Need]) -> None:
         uses = " and ".join(f"{need.purpose} in {need.folder.parent}" for need in group)
         move = f"set {' or '.join(need.setting for need in group)} to a folder on a larger file system"
         if needed > free:
-            message = f"about {size_text(needed)} is needed for {uses}, and {size_text(free)} is free"
+            message = f"about {decimal(needed)} is needed for {uses}, and {decimal(free)} is free"
             raise HpcenvError(message, fix=f"free some space, for example with `hpcenv clean`, or {move}")
         # A file system that makes inodes as it needs them reports none at all.
         if stats.f_files and inodes > stats.f_favail:
@@ -55,9 +57,3 @@ def folder_size(folder: Path) -> int:
             with contextlib.suppress(OSError):
                 total += os.lstat(os.path.join(parent, name)).st_size
     return total
-
-
-def size_text(size: float) -> str:
-    if size >= 1e9:
-        return f"{size / 1e9:.1f} GB"
-    return f"{size / 1e6:.0f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"

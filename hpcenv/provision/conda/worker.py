@@ -9,8 +9,9 @@ from typing import Any
 
 import rattler
 from rattler.install import InstallerReporter
+from rich.filesize import decimal
 
-from hpcenv.provision import space, worker
+from hpcenv.provision import worker
 from hpcenv.provision.worker import Message
 
 
@@ -25,7 +26,7 @@ class _Reporter(InstallerReporter):
     def _send(self) -> None:
         if time.monotonic() - self.last_sent > 0.2:
             self.last_sent = time.monotonic()
-            detail = f"{space.size_text(sum(self.received))} downloaded" if any(self.received) else ""
+            detail = f"{decimal(sum(self.received))} downloaded" if any(self.received) else ""
             worker.send("progress", {"done": self.linked, "detail": detail})
 
     def on_download_start(self, cache_entry: int) -> int:

@@ -8,12 +8,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from rich.filesize import decimal
+
 from hpcenv import process
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import digest
 from hpcenv.provision import space
 from hpcenv.provision.container import references
-from hpcenv.provision.container.runtime import download_variables, runtime_variables, with_modules
+from hpcenv.provision.container.runtime import runtime_variables, with_modules
 from hpcenv.provision.context import InstallContext, WorkerError
 from hpcenv.redact import without_credentials
 from hpcenv.spec.build import Build, Image, ModuleSetup, Runtime
@@ -54,7 +56,7 @@ def pull_image(
 ) -> Image:
     with context.scratch(context.cache / "pulls") as cache, context.scratch() as scratch:
         _check_space(source, cache, scratch, target.parent, context)
-        variables = download_variables(runtime, cache, scratch, context, plain_http=source.plain_http)
+        variables = _download_variables(runtime, cache, scratch, context, plain_http=source.plain_http)
         variables |= runtime_variables(PULLFOLDER=None) | {"TMPDIR": str(scratch)}
         request = {"uri": source.location, "target": target, "runtime": with_modules(modules, str(runtime.program))}
         with context.progress.task(f"pulling {without_credentials(source.uri)}", in_bytes=True) as task:
@@ -71,6 +73,17 @@ def pull_image(
     if not target.is_file() or not is_image(target):
         raise HpcenvError(f"what came from {source.uri} is not a container image", fix="check the URI")
     return finish_image(target, source.uri, manifest, runtime, context)
+
+
+def _download_variables(
+    runtime: Runtime, cache: Path, scratch: Path, context: InstallContext, *, plain_http: bool
+) -> dict[str, str | None]:
+    """The variables for a pull or a build. The runtime's usual cache would keep more copies in the home folder."""
+    variables = context.network.general(scratch).variables()
+    variables |= runtime_variables(CACHEDIR=str(cache), TMPDIR=str(scratch), DISABLE_CACHE=None)
+    if plain_http:
+        variables |= runtime_variables(NOHTTPS="true")
+    return variables | {"PATH": f"{os.environ.get('PATH', os.defpath)}:{runtime.program.parent}"}
 
 
 def finish_image(file: Path, uri: str, manifest: str | None, runtime: Runtime, context: InstallContext) -> Image:
@@ -94,7 +107,7 @@ def _check_space(source: ImageSource, cache: Path, scratch: Path, build: Path, c
         free = shutil.disk_usage(need.folder).free
         if not size and free < _ENOUGH_BYTES:
             context.progress.warn(
-                f"the image's size is not known, and {need.folder.parent} has only {space.size_text(free)} free "
+                f"the image's size is not known, and {need.folder.parent} has only {decimal(free)} free "
                 f"for {need.purpose}; if that is not enough, set {need.setting} to a folder on a larger file system"
             )
 
@@ -172,7 +185,7 @@ def build_sif(
     """Build the definition `text` into the draft's file. Its relative paths start at `folder`."""
     with context.scratch(context.cache / "pulls") as cache, context.scratch() as scratch:
         (scratch / "container.def").write_text(text)
-        variables = download_variables(runtime, cache, scratch, context, plain_http=plain_http)
+        variables = _download_variables(runtime, cache, scratch, context, plain_http=plain_http)
         variables |= runtime_variables(BIND=None, BINDPATH=None)
         # Apptainer finds its own way to build without root. Singularity has to be told.
         options = ["--fakeroot"] if os.geteuid() and "apptainer" not in runtime.version else []

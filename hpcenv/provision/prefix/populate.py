@@ -20,6 +20,7 @@ from hpcenv.provision.pypi.solve import locate_pins, solve_pypi
 from hpcenv.provision.pypi.uv import Uv
 from hpcenv.spec.packages import Artifact, Solution
 from hpcenv.spec.recipe import PlannedRecipe
+from hpcenv.spec.source import SourceBuild
 
 
 def populate(
@@ -28,7 +29,7 @@ def populate(
     context: InstallContext,
     *,
     earlier: Solution | None = None,
-    build_wheels: Callable[[Solution], list[Artifact]] | None = None,
+    build_wheel: Callable[[SourceBuild, Solution], Artifact] | None = None,
 ) -> Solution:
     """Install the packages, and return them with their URLs. A new solution stays close to `earlier`."""
     request, pins, target = recipe.request, recipe.pins, recipe.aim
@@ -59,9 +60,9 @@ def populate(
             raise InputError(message, fix="take the packages that need it from PyPI instead of conda")
     preferred = earlier.of("pip")
     built = []
-    if recipe.sources and build_wheels:
+    if recipe.sources and build_wheel:
         preferred = solve_pypi(uv, present, preferred=preferred) if request.uses_pypi else []
-        built = build_wheels(solution(preferred))
+        built = [build_wheel(source, solution(preferred)) for source in recipe.sources]
     wheels = solve_pypi(uv, present, preferred=preferred, own=built)
     return solution(install_pypi(wheels, uv))
 

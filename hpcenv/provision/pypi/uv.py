@@ -35,8 +35,6 @@ _MANYLINUX = (17, 28, *range(31, 41))
 
 @dataclass(frozen=True)
 class Uv:
-    """Runs uv for one prefix."""
-
     prefix: Path
     request: Request
     target: SolveTarget
