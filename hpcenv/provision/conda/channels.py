@@ -41,5 +41,5 @@ def url_of(channel: str, context: InstallContext) -> str:
 
 def locate(pins: Sequence[Artifact], context: InstallContext) -> list[Artifact]:
     """Pinned packages, with the URLs that they have at this site."""
-    urls = {channel: url_of(channel, context) for channel in {pin.channel or "" for pin in pins}}
-    return [pin.model_copy(update={"url": f"{urls[pin.channel or '']}/{pin.subdir}/{pin.file}"}) for pin in pins]
+    urls = {pin.channel: url_of(pin.channel or "", context) for pin in pins}
+    return [pin.model_copy(update={"url": f"{urls[pin.channel]}/{pin.subdir}/{pin.file}"}) for pin in pins]
