@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcenv.bench import jobs, sweeps
+from hpcenv.bench import jobs, plans
 from hpcenv.bench.history import wait_for_results
-from hpcenv.bench.plans import make_plan
 from hpcenv.errors import InputError
+from hpcenv.launch.nodes import matching_nodes, request_per_node
 from hpcenv.launch.submit import runs_here
 from hpcenv.progress import Confirm, Progress
 from hpcenv.spec.bench import BenchRun, DataFormat, Device
@@ -52,7 +52,7 @@ def run_benchmark(
     here = runs_here(workspace, local=local)
     defaults = _DEFAULTS.model_copy(update={"cpus_per_task": threads or _DEFAULTS.cpus_per_task})
     request, device = jobs.request_and_device(resources, device, defaults, workspace, here=here)
-    script_path = sweeps.checked_script(script) if script else None
+    script_path = plans.checked_script(script) if script else None
     if not models and not script:
         models = ["vgg16"]
     if not models and (data or data_dir or data_format):
@@ -72,14 +72,18 @@ def run_benchmark(
         builds[name] = jobs.runnable_build(name, None if here else request, workspace, needs_framework=bool(models))
     settings = {"num_batches": num_batches, "warmup": warmup, "passes": passes, "learning_rate": learning_rate}
     settings |= {"threads": threads, "trainers": trainers, "at_once": at_once}
-    cases = sweeps.model_cases(models, batch_sizes, data, data_dir, data_format=data_format, device=device, **settings)
+    cases = plans.model_cases(models, batch_sizes, data, data_dir, data_format=data_format, device=device, **settings)
     if script_path:
-        cases |= sweeps.script_cases(script_path, batch_sizes, data_format=data_format, device=device, **settings)
-    plan = make_plan(list(builds.values()), cases, repeat, workspace, here=here)
+        cases |= plans.script_cases(script_path, batch_sizes, data_format=data_format, device=device, **settings)
+    plan = plans.make_plan(list(builds.values()), cases, repeat, workspace, here=here)
 
     all_binds = workspace.binds(binds, list(builds.values()))
     benchmark = jobs.Benchmark(plan, builds, script_path, all_binds, workspace, here, wait)
-    requests = jobs.on_each_node(request, confirm) if each_node else [request]
+    requests = [request]
+    if each_node:
+        requests = list(request_per_node(matching_nodes(request), request).values())
+        if confirm:
+            confirm(f"This submits {len(requests)} jobs, one to each node: {request}")
     if trainers > 1:
         job_ids = benchmark.submit_distributed(request)
     else:

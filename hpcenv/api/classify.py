@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv import folders
-from hpcenv.bench import classification, jobs
-from hpcenv.bench.classifiers import DEFAULT_MODEL, Scale, find_classifier, find_labels
+from hpcenv.bench import classifiers, jobs
+from hpcenv.bench.classifiers import DEFAULT_MODEL, Scale
 from hpcenv.errors import InputError
 from hpcenv.launch.job import run_job
 from hpcenv.launch.submit import runs_here
@@ -43,19 +43,19 @@ def classify(
     paths = [folders.expand(image) for image in ([images] if isinstance(images, str) else images)]
     if not 0 < len(paths) <= _MAX_IMAGES:
         raise InputError(f"classify takes 1 to {_MAX_IMAGES:,} images", fix="give fewer images at a time")
-    classifier = find_classifier(str(model), build, scale, workspace.context)
-    label_names = find_labels(classifier, labels, workspace.context)
+    classifier = classifiers.find_classifier(str(model), build, scale, workspace.context)
+    label_names = classifiers.find_labels(classifier, labels, workspace.context)
 
     step = Step(command=jobs.command_for(build, "run_classifier.py"), build=build)
     all_binds = (*workspace.binds(binds, [build]), str(classifier.path))
     folder = workspace.jobs.new_folder("classify")
     job = Job(steps=(step,), resources=request, binds=all_binds, folder=folder)
     try:
-        classification.write_inputs(folder, paths, size or classifier.size, classifier, build, device, top)
+        classifiers.write_inputs(folder, paths, size or classifier.size, classifier, build, device, top)
         outcome = run_job(job, workspace, here=here, watch=str)
     finally:
-        classification.delete_inputs(folder)
-    classified = tuple(classification.read_scores(folder, outcome, paths, label_names))
+        classifiers.delete_inputs(folder)
+    classified = tuple(classifiers.read_scores(folder, outcome, paths, label_names))
     return Classification(
         name=name, model=str(model), job_id=outcome.job_id, node=outcome.node, device=device, images=classified
     )

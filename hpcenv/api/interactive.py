@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.errors import InputError
-from hpcenv.launch import services, shells
+from hpcenv.launch import sessions
 from hpcenv.launch.status import find_job, status_of
 from hpcenv.launch.submit import request_for, runs_here
 from hpcenv.planner.targets import build_for_job
@@ -34,7 +34,7 @@ def serve(
     request = request_for(resources, service, workspace, here=here, interactive=True)
     build = build_for_job(name, None if here else request, workspace, ignore_misfit=False)
     job = Job(resources=request, binds=workspace.binds(binds, [build]))
-    return services.start_service(service, build, logdir, job, workspace, here=here, dry_run=False)
+    return sessions.start_service(service, build, logdir, job, workspace, here=here, dry_run=False)
 
 
 def shell(
@@ -62,8 +62,8 @@ def shell(
     build = build_for_job(name, None if here else request, workspace, ignore_misfit=ignore_misfit)
     job = Job(steps=(Step(command=(), build=build),), resources=request, binds=workspace.binds(binds, [build]))
     if keep:
-        return shells.open_kept_shell(job, workspace, idle_minutes=idle_minutes)
-    return shells.open_shell(job, workspace, here=here)
+        return sessions.open_kept_shell(job, workspace, idle_minutes=idle_minutes)
+    return sessions.open_shell(job, workspace, here=here)
 
 
 def attach(job_id: str, *, site: SiteChoice = None, progress: Progress | None = None) -> int | Service:
@@ -74,12 +74,12 @@ def attach(job_id: str, *, site: SiteChoice = None, progress: Progress | None = 
     if status.ended:
         raise InputError(f"job {job_id} has ended, as {status.state}", fix="start another with `hpcenv shell --keep`")
     if record.kind == "serve":
-        return services.wait_for_service(job_id, workspace)
+        return sessions.wait_for_service(job_id, workspace)
     if not (folder.path / "hold.sh").exists():
         raise InputError(f"job {job_id} is not a kept session", fix=f"`hpcenv logs -f {job_id}` follows its output")
     _require_terminal(f"hpcenv cancel {job_id}")
-    shells.wait_for_allocation(job_id, workspace)
-    return shells.attach_shell(job_id, workspace)
+    sessions.wait_for_allocation(job_id, workspace)
+    return sessions.attach_shell(job_id, workspace)
 
 
 def _require_terminal(alternative: str) -> None:

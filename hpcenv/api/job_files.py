@@ -14,7 +14,7 @@ from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate
 from hpcenv.launch.job_files import check_plan, load_plan, prepare_folders
 from hpcenv.launch.logs import Writer
-from hpcenv.launch.services import start_service
+from hpcenv.launch.sessions import start_service
 from hpcenv.launch.submit import paths_to_stage, request_for, runs_here, submit_job
 from hpcenv.planner.targets import build_for_job
 from hpcenv.progress import Progress

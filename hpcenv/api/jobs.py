@@ -3,7 +3,7 @@
 from hpcenv.launch.job import cancel_job
 from hpcenv.launch.logs import JobLogs, Stream, Writer
 from hpcenv.launch.status import find_job, status_of, statuses
-from hpcenv.launch.wait import follow_job, wait_for_job
+from hpcenv.launch.wait import wait_for_job
 from hpcenv.progress import Progress
 from hpcenv.spec.results import JobListing, JobStatus, Logs
 from hpcenv.workspace import SiteChoice, Workspace
@@ -37,7 +37,7 @@ def logs(
     job_logs = JobLogs(stored_job, task=task or array_task or None, stream=stream)
     if last is not None:
         job_logs.skip_to_last(last)
-    status = follow_job(stored_job, job_logs, output, workspace) if follow else status_of(stored_job, workspace)
+    status = wait_for_job(job_id, workspace, output, job_logs) if follow else status_of(stored_job, workspace)
     if output:
         job_logs.copy_to(output, final=True)
     unread = job_logs.unread()

@@ -17,11 +17,9 @@ from hpcenv.spec.build import Build
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Verification
 from hpcenv.store import files
-from hpcenv.verify import data
-from hpcenv.verify.each_node import node_verdict, verify_each_node
+from hpcenv.verify import data, placement
 from hpcenv.verify.junit import junit_xml
-from hpcenv.verify.placement import Placement, choose_placement, suitable_builds, usable_builds
-from hpcenv.verify.suite import Suite
+from hpcenv.verify.suite import Suite, node_verdict, verify_each_node
 from hpcenv.workspace import SiteChoice, Workspace
 
 
@@ -56,21 +54,23 @@ def verify_environments(
         raise InputError(f"cannot write {junit}", fix="give --junit a file in a folder that you can write to")
 
     named = _named_builds([names] if isinstance(names, str) else names, prefix, image, asked, workspace)
-    candidates = named or usable_builds(workspace)
-    placement = choose_placement(asked, candidates, workspace, local=local, each_node=each_node)
-    if each_node and placement.gpus:
+    candidates = named or placement.usable_builds(workspace)
+    here = not each_node and placement.runs_here(asked, workspace.progress, local=local)
+    request, gpus = placement.choose_gpus(asked, candidates, workspace, here=here, each_node=each_node)
+    if each_node and gpus:
         named = [as_gpu_build(build, wanted=True) for build in named]
-    builds = named or suitable_builds(candidates, workspace.progress, gpu=placement.gpus > 0)
-    _check_builds(builds, placement, workspace)
+    builds = named or placement.suitable_builds(candidates, workspace.progress, gpu=gpus > 0)
+    _check_builds(builds, None if here else request, workspace, gpu=gpus > 0)
 
     all_binds = workspace.binds(binds, builds)
     training = data.full_set(workspace.site.storage.datasets, workspace.context) if full else data.SUBSET
-    suite = Suite(builds, training, placement.gpus, all_binds, workspace)
-    request = placement.request(asked.time, needed_minutes=10 + training.minutes * len(builds))
+    suite = Suite(builds, training, gpus, all_binds, workspace)
+    if not here:
+        request = placement.with_defaults(request, asked.time, 10 + training.minutes * len(builds), gpu=gpus > 0)
     if each_node:
         result = verify_each_node(suite, request, Fleet(workspace, at_once, deadline), confirm)
     else:
-        result = suite.run(request, here=placement.here)
+        result = suite.run(request, here=here)
         if not result.ok:
             result = result.model_copy(update={"findings": explain(result.folder, site=workspace.site).findings})
     if junit:
@@ -99,14 +99,13 @@ def _named_builds(
     return [active]
 
 
-def _check_builds(builds: list[Build], placement: Placement, workspace: Workspace) -> None:
+def _check_builds(builds: list[Build], request: Resources | None, workspace: Workspace, *, gpu: bool) -> None:
     """Refuse a damaged build. A misfit is only a warning, because the stored facts of the nodes may be old."""
     progress = workspace.progress
-    gpu = placement.gpus > 0
     # If the request itself is wrong, Slurm's own error says it better.
     targets = []
     with contextlib.suppress(InputError):
-        targets = [] if placement.here else targets_for(workspace, placement.resources, gpu=gpu)
+        targets = targets_for(workspace, request, gpu=gpu) if request else []
     for build in builds:
         require_intact(build, workspace.builds)
         check_fit(build.name, needs.of_build(build), targets, progress, gpu=gpu and build.gpu, refuse=False)

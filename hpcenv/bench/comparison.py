@@ -1,12 +1,14 @@
 """Compare two sets of results, and each node with similar nodes."""
 
+import itertools
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
-from hpcenv.bench import intervals
 from hpcenv.errors import InputError
 from hpcenv.spec.bench import BenchResult, Comparison, Difference, Ratio, Stack
 
@@ -17,6 +19,9 @@ CONDITIONS = ("environment", "lock", *_SETTINGS)
 conditions = attrgetter(*CONDITIONS)
 # Jobs that share a node stay above this share of their normal speed.
 _SLOW_NODE = 0.75
+# Student's t at 97.5%, by degrees of freedom.
+_T = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776, 5: 2.571, 6: 2.447, 8: 2.306, 10: 2.228, 15: 2.131, 30: 2.042}
+_BLOCKS = 5
 
 
 def group_by(results: Iterable[BenchResult], *fields: str) -> dict[Any, list[BenchResult]]:
@@ -75,12 +80,12 @@ def compare(
 
 def _ratio(before: Results, after: Results, tolerance: float) -> Ratio:
     old = measured(before)
-    baseline = intervals.estimate(old)
+    baseline = estimate(old)
     fields: dict[str, Any] = {"model": old[0].model, "data": old[0].data_label, "batch_size": old[0].batch_size}
     if len(measured(after)) < len(after):
         return Ratio(**fields, baseline=baseline.value, candidate=None, runs=(len(old), 0), verdict="broken")
-    candidate = intervals.estimate(after)
-    low, high = intervals.interval(baseline, candidate) or (None, None)
+    candidate = estimate(after)
+    low, high = interval(baseline, candidate) or (None, None)
     fields |= {"baseline": baseline.value, "candidate": candidate.value, "ratio": candidate.value / baseline.value}
     return Ratio(**fields, runs=(len(old), len(after)), low=low, high=high, verdict=_verdict(low, high, tolerance))
 
@@ -137,3 +142,36 @@ def node_shares(results: Results) -> dict[str, float]:
 
 def slow_nodes(results: Results) -> dict[str, float]:
     return {node: share for node, share in node_shares(results).items() if share < _SLOW_NODE}
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    log_variance: float
+    degrees_of_freedom: int
+
+
+def estimate(runs: Sequence[BenchResult]) -> Estimate:
+    """Estimate the throughput. A single run is cut into blocks, because neighbouring steps are not independent."""
+    logs = [math.log(run.images_per_second or 1) for run in runs]
+    value = math.exp(statistics.fmean(logs))
+    if len(runs) == 1:
+        steps = runs[0].step_seconds
+        count = min(_BLOCKS, len(steps))
+        edges = [len(steps) * block // count for block in range(count + 1)]
+        logs = [math.log(statistics.fmean(steps[start:end])) for start, end in itertools.pairwise(edges)]
+    return Estimate(value, statistics.variance(logs) / len(logs) if len(logs) > 1 else 0, len(logs) - 1)
+
+
+def interval(baseline: Estimate, candidate: Estimate) -> tuple[float, float] | None:
+    """Return Welch's 95% interval of candidate / baseline, found on logarithms. None if either has only one step."""
+    if not (baseline.degrees_of_freedom and candidate.degrees_of_freedom):
+        return None
+    variance = baseline.log_variance + candidate.log_variance
+    denominator = sum(side.log_variance**2 / side.degrees_of_freedom for side in (baseline, candidate))
+    degrees = variance**2 / denominator if denominator else 1
+    # Rounding the degrees of freedom down makes the interval wider, never narrower.
+    t = _T[max(row for row in _T if row <= degrees + 1e-6)]
+    factor = math.exp(min(t * math.sqrt(variance), 20))
+    ratio = candidate.value / baseline.value
+    return ratio / factor, ratio * factor

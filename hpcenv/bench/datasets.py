@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpcenv.errors import InputError, suggest
+from hpcenv.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,10 @@ DATA_SETS = {
 }
 
 
-def canonical_name(name: str) -> str:
-    known = name.lower().replace("_", "-").replace("cifar-10", "cifar10")
-    if known not in DATA_SETS:
-        otherwise = f"use one of: {', '.join(DATA_SETS)}; a folder goes in --data-dir"
-        raise InputError(f"there is no data set {name!r}", fix=suggest(name, DATA_SETS, otherwise=otherwise))
-    return known
-
-
 def locate(folder: Path, name: str | None) -> tuple[str, Path]:
     """Find a data set in a folder or one level below it. Returns its name and the folder that holds its files."""
     if not folder.is_dir():
-        fix = "unpack the data set, and give its folder"
-        raise InputError(f"--data-dir {folder}: there is no such folder", fix=fix)
+        raise InputError(f"--data-dir {folder}: there is no such folder", fix="give the folder of the unpacked data")
     # Fashion-MNIST's files have the same names as MNIST's, so only the folder's name tells them apart.
     guess = "fashion-mnist" if "fashion" in str(folder).lower() else "mnist"
     names = [name] if name else [guess, *(other for other in DATA_SETS if "mnist" not in other)]

@@ -9,11 +9,9 @@ from hpcenv import folders
 from hpcenv.bench.plans import Plan, Task
 from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate
-from hpcenv.launch.nodes import matching_nodes, request_per_node
 from hpcenv.launch.submit import submit_job
 from hpcenv.launch.wait import wait_for_job
 from hpcenv.planner.targets import build_for_job
-from hpcenv.progress import Confirm
 from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build
 from hpcenv.spec.frameworks import FRAMEWORKS
@@ -51,17 +49,8 @@ def command_for(build: Build, program: str) -> tuple[str, ...]:
     return ("sh", "-c", f'exec "$0" -B "$HPCENV_JOB_DIR/programs/{program}" "$HPCENV_JOB_DIR"', str(build.python))
 
 
-def on_each_node(request: Resources, confirm: Confirm | None) -> list[Resources]:
-    requests = request_per_node(matching_nodes(request), request)
-    if confirm:
-        confirm(f"This submits {len(requests)} jobs, one to each node: {request}")
-    return [requests[name] for name in sorted(requests)]
-
-
 @dataclass(frozen=True)
 class Benchmark:
-    """A plan, with all that is needed to submit it."""
-
     plan: Plan
     builds: dict[str, Build]
     script: Path | None
@@ -87,7 +76,7 @@ class Benchmark:
             role = _trainer_role(self.builds[task.environment], task.case.trainers, request)
             roles, (resources,) = allocate([role], request.model_copy(update=per_trainer), self.workspace.site)
             if job_ids and self.here:
-                wait_for_job(job_ids[-1], self.workspace)
+                wait_for_job(job_ids[-1], self.workspace, output=None)
             elif job_ids:
                 resources = resources.over(Resources(sbatch=(f"--dependency=afterany:{job_ids[-1]}",)))
             job_ids.append(self._submit(Job(roles=tuple(roles), resources=resources), [task]))

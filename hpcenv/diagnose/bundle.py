@@ -107,7 +107,7 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}", fix="give --bundle another path") from None
 
 
-def parse(data: bytes, name: str) -> Bundle:
+def parse_bundle(data: bytes, name: str) -> Bundle:
     fix = "ask for the file again, as an attachment; pasting can break or cut its lines"
     try:
         # It comes from someone else, and its text is about to be shown on a terminal.

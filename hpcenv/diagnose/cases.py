@@ -151,22 +151,18 @@ def _load_builds(ids: Iterable[str], layout: Layout) -> list[Build]:
 def _load_reports(folder: JobFolder, record: JobRecord, layout: Layout) -> list[Report]:
     """Find the job's report on each build. For a job with no id, it is the one made just as the job's record ended."""
     ended = (folder.path / "job.json").stat().st_mtime
-
-    def delay(report: Report) -> float:
-        return abs(report.created.timestamp() - ended)
-
-    def is_from_job(report: Report) -> bool:
-        if record.job_id:
-            return report.job_id == record.job_id
-        return record.state is not None and delay(report) < _REPORT_DELAY_SECONDS
-
     reports = []
     for build_id in dict.fromkeys(record.builds):
-        candidates = []
+        by_delay = {}
         for path in (layout.reports / build_id.rpartition("-")[0]).glob("[!.]*.json"):
             with contextlib.suppress(HpcenvError):
                 report = files.load(path, Report, fix="")
-                if report.build == build_id and is_from_job(report):
-                    candidates.append(report)
-        reports += sorted(candidates, key=delay)[:1]
+                delay = abs(report.created.timestamp() - ended)
+                is_from_job = record.state is not None and delay < _REPORT_DELAY_SECONDS
+                if record.job_id:
+                    is_from_job = report.job_id == record.job_id
+                if report.build == build_id and is_from_job:
+                    by_delay[delay] = report
+        if by_delay:
+            reports.append(by_delay[min(by_delay)])
     return reports

@@ -13,7 +13,6 @@ from hpcenv.errors import ProcessError
 from hpcenv.launch import slurm
 from hpcenv.spec.job import JobState
 
-JOB_ID = re.compile(r"[0-9]+([_+][0-9]+)?")
 # How far apart two records of one event may be, given slow controllers and the clocks of file servers.
 CLOCK_SLACK = 600.0
 

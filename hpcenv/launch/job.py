@@ -43,8 +43,8 @@ def run_job(job: Job, context: JobContext, *, here: bool, watch: Callable[[], st
             description = f"running on {socket.gethostname()}"
         else:
             accepted = submission.submit()
-            context.progress.note(f"submitted job {submission.job_id}: {accepted}")
-            description = f"waiting for job {submission.job_id}"
+            context.progress.note(f"submitted job {submission.record.job_id}: {accepted}")
+            description = f"waiting for job {submission.record.job_id}"
         watched = WatchedJob(submission.folder, submission.record, context.jobs)
         with context.progress.task(description) as task:
             wait_until_done(watched, context.progress, task, watch)
@@ -80,10 +80,6 @@ class Submission:
         if secrets := secrets_script(self.job):
             self.folder.secrets.touch(mode=0o600)
             self.folder.secrets.write_bytes(os.fsencode(secrets))
-
-    @property
-    def job_id(self) -> str | None:
-        return self.record.job_id
 
     def update(self, **fields: object) -> None:
         self.record = self.record.model_copy(update=fields)
@@ -141,12 +137,14 @@ class Submission:
             return
         try:
             with _uninterrupted():
-                slurm.cancel(str(self.job_id))
+                slurm.cancel(str(self.record.job_id))
         except HpcenvError:
-            self._context.progress.warn(f"could not cancel job {self.job_id}: run `scancel {self.job_id}`")
+            self._context.progress.warn(
+                f"could not cancel job {self.record.job_id}: run `scancel {self.record.job_id}`"
+            )
         else:
             self.update(state=JobState.CANCELLED)
-            self._context.progress.note(f"cancelled job {self.job_id}")
+            self._context.progress.note(f"cancelled job {self.record.job_id}")
 
 
 @contextlib.contextmanager

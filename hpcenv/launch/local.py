@@ -119,10 +119,9 @@ def _succeeds(path: Path) -> bool:
 
 
 def _parent_has_died(folder: JobFolder) -> bool:
-    try:
+    with contextlib.suppress(OSError):
         return not owner.may_be_alive(folder.parent_process.read_text())
-    except OSError:
-        return False
+    return False
 
 
 def main(folder: JobFolder) -> None:

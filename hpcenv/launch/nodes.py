@@ -123,8 +123,7 @@ def matching_nodes(resources: Resources) -> list[Node]:
 def in_service(nodes: list[Node]) -> list[Node]:
     usable = [node for node in nodes if node.in_service]
     if not usable:
-        fix = "run `sinfo -R` to see why, or choose another partition with -p"
-        raise InputError("none of those nodes is in service", fix=fix)
+        raise InputError("none of those nodes is in service", fix="see `sinfo -R`, or choose another partition with -p")
     return usable
 
 

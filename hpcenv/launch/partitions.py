@@ -75,18 +75,12 @@ def check_time_limit(resources: Resources) -> None:
     # A QOS may lift the limit.
     if not resources.time or resources.qos:
         return
-    limits = {node.kind.partition: _time_limit(node) for node in _visible_nodes()}
+    limits = {node.kind.partition: minutes(node.kind.max_time or "infinite") for node in _visible_nodes()}
     if resources.partition:
         limits = {name: limit for name, limit in limits.items() if name in resources.partition.split(",")}
     if limits and minutes(resources.time) > max(limits.values()):
-        raise InputError(
-            f"a job of {resources.time} can never start in {' or '.join(limits)}: PartitionTimeLimit",
-            fix=f"ask for at most {max(limits.values()):.0f} minutes with -t",
-        )
-
-
-def _time_limit(node: Node) -> float:
-    return minutes(node.kind.max_time or "infinite")
+        message = f"a job of {resources.time} can never start in {' or '.join(limits)}: PartitionTimeLimit"
+        raise InputError(message, fix=f"ask for at most {max(limits.values()):.0f} minutes with -t")
 
 
 def suitable_partitions(nodes: Sequence[Node], resources: Resources) -> list[str]:
@@ -96,7 +90,7 @@ def suitable_partitions(nodes: Sequence[Node], resources: Resources) -> list[str
     request = resources.gpu_request()
     ranks: dict[str, tuple[int, bool]] = {}
     for node in nodes:
-        if not node.partition_is_up or _time_limit(node) < needed:
+        if not node.partition_is_up or minutes(node.kind.max_time or "infinite") < needed:
             continue
         if request:
             counts = gpu_counts(node.gres)

@@ -132,10 +132,9 @@ def read_ending(folder: JobFolder, slurm_state: SlurmState | None = None, *, is_
 
 
 def _read(path: Path) -> str:
-    try:
+    with contextlib.suppress(OSError):
         return read_end(path, 1 << 16).strip()
-    except OSError:
-        return ""
+    return ""
 
 
 def read_tasks(folder: JobFolder, record: JobRecord, queue: Queue | None) -> list[Ending]:

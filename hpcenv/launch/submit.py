@@ -82,6 +82,9 @@ def submit_job(
         raise InputError(f"Slurm cannot write an array's logs in {context.layout.jobs}", fix="remove the \\ from it")
     if job.components and not here:
         job = partitions.place_components(job, context.progress)
+    ignored = [f"--{name}" for name in job.resources.options() if name not in ("time", "job-name", "cpus-per-task")]
+    if here and ignored and not job.roles:
+        context.progress.warn(f"ignoring {' and '.join(ignored)}, because this job does not run on Slurm")
     submission = Submission(job, context, kind=kind)
     try:
         for build in job.builds:
@@ -90,7 +93,9 @@ def submit_job(
                 shutil.copyfile(lock, submission.folder.path / f"{build.name}.conda-lock.yml")
         prepare(submission.folder)
         if here:
-            state = _start_here(submission, after, context, attached=attached)
+            submission.start_here(attached=attached, after=[find_job(job_id, context)[0].path for job_id in after])
+            submission.update(job_id=f"local-{secrets.token_hex(3)}")
+            state = JobState.PENDING
         else:
             state = _queue(submission, context.progress)
     except BaseException:
@@ -125,7 +130,7 @@ def _queue(submission: Submission, progress: Progress) -> JobState:
     for resources in (submission.job.resources, *submission.job.components):
         partitions.check_time_limit(resources)
     accepted = submission.submit()
-    job_id, queued = str(submission.job_id), None
+    job_id, queued = str(submission.record.job_id), None
     try:
         queued = slurm.queue_state(job_id)
     except HpcenvError:
@@ -137,13 +142,3 @@ def _queue(submission: Submission, progress: Progress) -> JobState:
         check_can_start(job_id, queued)
     progress.note(f"submitted job {job_id}: {accepted}")
     return queued.state if queued and not queued.state.is_final else JobState.PENDING
-
-
-def _start_here(submission: Submission, after: Sequence[str], context: JobContext, *, attached: bool) -> JobState:
-    options = submission.job.resources.options()
-    ignored = [f"--{name}" for name in options if name not in ("time", "job-name", "cpus-per-task")]
-    if ignored and not submission.job.roles:
-        context.progress.warn(f"ignoring {' and '.join(ignored)}, because this job does not run on Slurm")
-    submission.start_here(attached=attached, after=[find_job(job_id, context)[0].path for job_id in after])
-    submission.update(job_id=f"local-{secrets.token_hex(3)}")
-    return JobState.PENDING

@@ -10,7 +10,7 @@ from hpcenv.errors import HpcenvError, InputError, ProcessError
 from hpcenv.launch import JobContext, slurm, status
 from hpcenv.launch.logs import JobLogs, Writer
 from hpcenv.launch.slurm import Queue, SlurmState
-from hpcenv.launch.status import NFS_DELAY, Ending, StoredJob, find_job
+from hpcenv.launch.status import NFS_DELAY, Ending, find_job
 from hpcenv.progress import Progress, Task
 from hpcenv.spec.job import JobFolder, JobRecord, JobState, Outcome
 from hpcenv.spec.results import JobStatus
@@ -120,11 +120,9 @@ def _update(watched: Sequence[WatchedJob]) -> None:
             job.update(queue)
         seconds = time.monotonic() - job.known_at
         if seconds > _CONTROLLER_TIMEOUT:
-            raise HpcenvError(
-                f"Slurm has not answered about job {job.record.job_id} for {seconds / 60:.0f} minutes: "
-                f"{failure or 'its cluster cannot be reached from this machine'}",
-                fix="try again when `squeue` works",
-            )
+            cause = failure or "its cluster cannot be reached from this machine"
+            message = f"Slurm has not answered about job {job.record.job_id} for {seconds / 60:.0f} minutes: {cause}"
+            raise HpcenvError(message, fix="try again when `squeue` works")
 
 
 def wait_until_done(job: WatchedJob, progress: Progress, task: Task, watch: Callable[[], str]) -> None:
@@ -150,14 +148,10 @@ def check_can_start(job_id: str, queued: SlurmState) -> None:
             raise InputError(f"job {job_id} can never start in partition {queued.partition}: {queued.reason}", fix=fix)
 
 
-def wait_for_job(job_id: str, context: JobContext, output: Writer | None = None) -> JobStatus:
-    """Wait for a job to end. `output` gets its logs as they grow. Ctrl-C leaves the job running."""
-    stored_job = find_job(job_id, context)
-    return follow_job(stored_job, JobLogs(stored_job), output, context)
-
-
-def follow_job(stored_job: StoredJob, logs: JobLogs, output: Writer | None, context: JobContext) -> JobStatus:
-    folder, record = stored_job
+def wait_for_job(job_id: str, context: JobContext, output: Writer | None, logs: JobLogs | None = None) -> JobStatus:
+    """Wait for a job to end. `output` gets its `logs`, by default all, as they grow. Ctrl-C leaves the job running."""
+    folder, record = find_job(job_id, context)
+    logs = logs or JobLogs((folder, record))
     job = WatchedJob(folder, record, context.jobs)
     task_count = len(record.task_names)
 

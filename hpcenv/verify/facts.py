@@ -116,7 +116,7 @@ def observe(
         fields["problem"] = f"no NVIDIA driver answered ({failure.id})" if failure else inventory.problems[0]
     if variables.get("ARCHITECTURE") in ("x86_64", "aarch64", "ppc64le"):
         fields["architecture"] = variables["ARCHITECTURE"]
-    runtime = variables.get("RUNTIME") or None
+    has_namespaces, has_fuse = "USER_NAMESPACES" in variables, "FUSE" in variables
     return Observation(
         node=node_facts.node,
         created=datetime.now(UTC),
@@ -124,9 +124,7 @@ def observe(
         job_id=variables.get("SLURM_JOB_ID"),
         driver=_version_in(inventory.driver_version) or _version_in(variables.get("KERNEL_DRIVER")),
         glibc=_version_in(variables.get("GLIBC")),
-        containers=Containers(
-            runtime=runtime, user_namespaces="USER_NAMESPACES" in variables, fuse="FUSE" in variables
-        ),
+        containers=Containers(runtime=variables.get("RUNTIME") or None, user_namespaces=has_namespaces, fuse=has_fuse),
         **fields,
     )
 

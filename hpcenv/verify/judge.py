@@ -12,7 +12,7 @@ from hpcenv.spec.job import Outcome
 from hpcenv.spec.packages import Framework
 from hpcenv.spec.report import Check, Metrics, Report
 from hpcenv.spec.target import Target
-from hpcenv.verify import framework_checks, node_checks, setup_checks
+from hpcenv.verify import framework_checks, node_checks
 from hpcenv.verify.facts import NodeFacts, Probe, read_probe
 from hpcenv.verify.stage import has_all_reduce
 
@@ -63,7 +63,7 @@ class Checklist:
             self.skip(_NOT_REACHED, "environment")
         if self.build.origin == "visited" and self.build.python:
             leaks = self.probes["leaks"]
-            self.add("leaks", leaks, lambda: setup_checks.leaks(leaks), ("environment",))
+            self.add("leaks", leaks, lambda: framework_checks.leaks(leaks), ("environment",))
 
     def check_driver(self, node_facts: NodeFacts, gpus: int) -> None:
         check = node_checks.driver(node_facts, self.probes["nvml"], container=self.build.image is not None)
@@ -88,12 +88,12 @@ class Checklist:
             detail = f"cannot load the CUDA libraries: {probe.problem}"
             self.add("library", probe, lambda: probe.failed("library", detail), ("environment", "import"))
             return
-        self.checks += [setup_checks.library(self.build, soname, probe) for soname in probe.facts["libraries"]]
+        self.checks += [framework_checks.library(self.build, soname, probe) for soname in probe.facts["libraries"]]
         if not probe.facts["libraries"]:
             self.skip(f"hpcenv does not know which libraries {self.build.framework} opens", "library")
         stack = needs.of_build(self.build).stack
         if stack and stack.compiles:
-            self.checks.append(setup_checks.compiler(self.build, probe))
+            self.checks.append(framework_checks.compiler(self.build, probe))
 
     def check_computing(self, min_accuracy: float, gpus: int) -> None:
         compute, training = self.probes["compute"], self.probes["training"]

@@ -1,7 +1,6 @@
 """Decide where `verify` runs, with how many GPUs, and on which builds."""
 
 import os
-from dataclasses import dataclass
 
 from hpcenv.cuda import smi
 from hpcenv.errors import HpcenvError, InputError
@@ -13,52 +12,38 @@ from hpcenv.spec.resources import Resources, minutes
 from hpcenv.workspace import Workspace
 
 
-@dataclass(frozen=True)
-class Placement:
-    here: bool
-    resources: Resources
-    gpus: int
-    """How many the first node should give."""
-
-    def request(self, asked_time: str | None, needed_minutes: int) -> Resources:
-        """Return the resources, with the defaults of a `verify` job."""
-        request = self.resources
-        if self.here:
-            return request
-        # A profile's time limit is meant for real work, and a short job starts sooner.
-        if not asked_time and minutes(request.time or "infinite") > needed_minutes:
-            request = request.model_copy(update={"time": str(needed_minutes)})
-        return request.over(Resources(job_name="hpcenv-verify", nodes="1", mem="8G" if self.gpus else "4G"))
-
-
-def choose_placement(
-    asked: Resources, builds: list[Build], workspace: Workspace, *, local: bool, each_node: bool
-) -> Placement:
+def choose_gpus(
+    asked: Resources, builds: list[Build], workspace: Workspace, *, here: bool, each_node: bool
+) -> tuple[Resources, int]:
+    """Return the request, and how many GPUs the first node should give."""
     has_gpu_build = any(build.gpu for build in builds)
-    here = not each_node and _runs_here(asked, workspace.progress, local=local)
     resources = asked if here else workspace.site.apply(asked)
-    if each_node and has_gpu_build and not resources.gpu_request() and _has_only_gpu_nodes(asked):
+    lacks_gpu = each_node and has_gpu_build and not resources.gpu_request()
+    if lacks_gpu and (not asked.partition or all(node.kind.gpu for node in matching_nodes(asked))):
         workspace.progress.note("asking for one GPU on each node; to check more, add --gres gpu:N")
         resources = workspace.site.apply(asked.over(Resources(gres="gpu:1")))
     gpu_request = resources.gpu_request()
     if gpu_request:
         may_be_spread = resources.gpus and resources.nodes not in (None, "1")
-        return Placement(here, resources, 1 if may_be_spread else gpu_request.count)
+        return resources, 1 if may_be_spread else gpu_request.count
     if here and has_gpu_build and _has_gpu_here():
         workspace.progress.note("this machine has a GPU, so GPU builds are tested on it")
-        return Placement(here, resources, 1)
-    return Placement(here, resources, 0)
+        return resources, 1
+    return resources, 0
 
 
-def _has_only_gpu_nodes(asked: Resources) -> bool:
-    return not asked.partition or all(node.kind.gpu for node in matching_nodes(asked))
+def with_defaults(request: Resources, asked_time: str | None, needed_minutes: int, *, gpu: bool) -> Resources:
+    # A profile's time limit is meant for real work, and a short job starts sooner.
+    if not asked_time and minutes(request.time or "infinite") > needed_minutes:
+        request = request.model_copy(update={"time": str(needed_minutes)})
+    return request.over(Resources(job_name="hpcenv-verify", nodes="1", mem="8G" if gpu else "4G"))
 
 
 def _has_gpu_here() -> bool:
     return slurm.allocated_gpus() > 0 if slurm.in_job() else bool(smi.read_here().gpus)
 
 
-def _runs_here(asked: Resources, progress: Progress, *, local: bool) -> bool:
+def runs_here(asked: Resources, progress: Progress, *, local: bool) -> bool:
     job_flags = [f"--{name}" for name in asked.options() if name not in ("time", "gres", "gpus", "gpus-per-node")]
     job_id = os.environ.get("SLURM_JOB_ID")
     if local:

@@ -48,8 +48,7 @@ def prepare_probes(
             shutil.copyfile(training.folder / name, root / "data" / name)
     steps = []
     for build in builds:
-        _write_plan(root, build, gpus, training)
-        steps += _probe_steps(root, build)
+        steps += _prepare_build(root, build, gpus, training)
     return steps
 
 
@@ -59,7 +58,8 @@ def delete_copies(root: Path) -> None:
     delete_tree(root / "node")
 
 
-def _write_plan(root: Path, build: Build, gpus: int, training: TrainingConfig | None) -> None:
+def _prepare_build(root: Path, build: Build, gpus: int, training: TrainingConfig | None) -> list[Step]:
+    """Write a build's plan, and return the steps that run it. The first creates `entered` once it is in the build."""
     folder = root / build.id
     options: dict[str, Any] = {"gpu": gpus > 0, "libraries": libraries_of(build), "scratch": str(folder)}
     if training:
@@ -74,10 +74,6 @@ def _write_plan(root: Path, build: Build, gpus: int, training: TrainingConfig | 
     folder.mkdir()
     (folder / "plan.json").write_text(json.dumps(plan, indent=1))
 
-
-def _probe_steps(root: Path, build: Build) -> list[Step]:
-    """Return the steps that run a build's plan. The first creates the file `entered` once it is in the build."""
-    folder = root / build.id
     runner = (str(root / "node" / "run_probes.py"), str(folder))
     if build.python:
         return [Step(command=(build.python, "-B", *runner, "--entered"), build=build, log=folder / "step.log")]

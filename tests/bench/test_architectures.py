@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpcenv.bench import sweeps
+from hpcenv.bench import plans
 from hpcenv.bench.architectures import MODELS
 from hpcenv.errors import InputError
 from hpcenv.spec.bench import Case
@@ -18,7 +18,7 @@ def count(layers):
 
 
 def layers_of(model, data=None):
-    return sweeps.work_of(Case(model=model, batch_size=2, data=data or MODELS[model].data), None)["layers"]
+    return plans.work_of(Case(model=model, batch_size=2, data=data or MODELS[model].data), None)["layers"]
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 import hpcenv
-from hpcenv.bench import comparison, intervals
+from hpcenv.bench import comparison
 
 
 def ids(cli, *arguments):
@@ -75,9 +75,9 @@ def test_the_interval_holds_the_true_ratio_at_least_19_times_in_20(runs):
 
     def side(speed):
         speeds = [speed * math.exp(noise.gauss(0, 0.1)) for _ in range(runs)]
-        return intervals.estimate([SimpleNamespace(images_per_second=one, step_seconds=()) for one in speeds])
+        return comparison.estimate([SimpleNamespace(images_per_second=one, step_seconds=()) for one in speeds])
 
-    held = sum(low < 0.8 < high for low, high in (intervals.interval(side(100), side(80)) for _ in range(1000)))
+    held = sum(low < 0.8 < high for low, high in (comparison.interval(side(100), side(80)) for _ in range(1000)))
     assert 935 <= held < 1000
 
 

@@ -1,0 +1,177 @@
+"""Interactive jobs, on a compute node or on this machine: a shell, Jupyter or TensorBoard."""
+
+import contextlib
+import getpass
+import http.client
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+from hpcenv import folders
+from hpcenv.errors import HpcenvError, InputError
+from hpcenv.files import read_end
+from hpcenv.launch import JobContext, partitions, sbatch, slurm
+from hpcenv.launch.job import Submission, apply_profile, cancel_job
+from hpcenv.launch.status import Evidence, find_job, judge, status_of
+from hpcenv.launch.submit import submit_job
+from hpcenv.launch.wait import has_file, wait_until_ready
+from hpcenv.render.scripts import session_script
+from hpcenv.spec.build import Build
+from hpcenv.spec.job import Job, JobFolder, JobState, Step
+from hpcenv.spec.resources import Resources
+from hpcenv.spec.results import Service, Submitted
+from hpcenv.spec.roles import Role
+from hpcenv.store import files
+
+_PACKAGES = {"jupyter": ("jupyterlab", "notebook"), "tensorboard": ("tensorboard",)}
+
+
+def open_shell(job: Job, context: JobContext, *, here: bool) -> int:
+    """Run a shell whose allocation ends with it, and return its exit status."""
+    srun: list[str] = []
+    if not here:
+        request = partitions.with_partition(job.resources, context.progress)
+        partitions.check_time_limit(request)
+        srun = [*sbatch.clean_env(request), "srun", "--pty", *request.arguments()]
+    session = Submission(job, context, kind="shell")
+    files.write_atomically(session.folder.session, session_script(session.job, keep=False))
+    status = None
+    try:
+        status = _run_on_terminal([*srun, "bash", str(session.folder.session)])
+    finally:
+        job_id = "" if here else read_end(session.folder.path / "job_id").strip()
+        if job_id and status is None:
+            with contextlib.suppress(HpcenvError):
+                slurm.cancel(job_id)
+        ending = judge(Evidence(exit_status=status, is_gone=True))
+        session.update(job_id=job_id or None, state=ending.state, exit_code=status)
+    return status
+
+
+def open_kept_shell(job: Job, context: JobContext, *, idle_minutes: float) -> int:
+    """Submit a job that holds an allocation until it has been idle for too long, and run a shell in it."""
+    seconds = str(max(1, round(idle_minutes * 60)))
+    job = apply_profile(job.model_copy(update={"variables": {"TMOUT": seconds}}), context.site)
+
+    def prepare(folder: JobFolder) -> None:
+        files.write_atomically(folder.session, session_script(job.model_copy(update={"folder": folder}), keep=True))
+        shutil.copyfile(folders.NODE_PROGRAMS / "hold.sh", folder.path / "hold.sh")
+
+    hold = Step(command=("bash", "-c", 'exec bash "$HPCENV_JOB_DIR/hold.sh" "$0"', seconds))
+    holder = job.model_copy(update={"steps": (hold,), "holds": tuple(job.builds)})
+    job_id = str(submit_job(holder, "shell", context, here=False, prepare=prepare).job_id)
+    try:
+        wait_for_allocation(job_id, context)
+    except BaseException:
+        # Otherwise the job would hold an allocation that nobody knows about.
+        slurm.cancel(job_id)
+        context.progress.note(f"cancelled job {job_id}")
+        raise
+    context.progress.note(f"if the connection drops, come back with `hpcenv attach {job_id}`")
+    return attach_shell(job_id, context)
+
+
+def wait_for_allocation(job_id: str, context: JobContext) -> None:
+    folder, _ = find_job(job_id, context)
+    wait_until_ready(job_id, context, lambda: has_file(folder.node) and not folder.exit_status.exists(), timeout=300)
+
+
+def attach_shell(job_id: str, context: JobContext) -> int:
+    """Run a new shell in a kept allocation, and return its exit status."""
+    folder, record = find_job(job_id, context)
+    srun = [*sbatch.clean_env(Resources()), "srun", f"--jobid={job_id}", "--overlap", "--nodes=1", "--ntasks=1"]
+    status = _run_on_terminal([*srun, "--pty", "bash", str(folder.session)])
+    if not status_of((folder, record), context).ended:
+        context.progress.note(f"job {job_id} is still held: run `hpcenv attach {job_id}` or `hpcenv cancel {job_id}`")
+    return status
+
+
+def _run_on_terminal(command: list[str]) -> int:
+    """Run a command that handles Ctrl-C itself. A hang-up or SIGTERM ends it."""
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        with subprocess.Popen(command) as child:
+            try:
+                status = child.wait()
+            except KeyboardInterrupt:
+                child.send_signal(signal.SIGHUP)
+                child.terminate()
+                raise
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return status if status >= 0 else 128 - status
+
+
+def start_service(
+    service: str, build: Build, logdir: str | Path | None, job: Job, context: JobContext, *, here: bool, dry_run: bool
+) -> Submitted:
+    """Submit `job` with the service as its one role, and wait until it answers. If that fails, cancel the job."""
+    if service not in _PACKAGES:
+        raise InputError(f"there is no service {service}", fix=f"use one of: {', '.join(_PACKAGES)}")
+    if logdir and service != "tensorboard":
+        raise InputError("--logdir works only with tensorboard", fix="leave out --logdir")
+    if build.packages and not any(package.name in _PACKAGES[service] for package in build.packages):
+        name, missing = build.name, _PACKAGES[service][0]
+        how = f"hpcenv build-container RECIPE --base {name}" if build.image else f"hpcenv add {name} {missing}"
+        raise InputError(f"{name} has no {missing}", fix=f"add it with `{how}`")
+    logs = (os.path.abspath(os.path.expanduser(logdir or ".")),) if service == "tensorboard" else ()
+    if logs and not dry_run and not os.path.isdir(logs[0]):
+        raise InputError(f"there is no folder {logs[0]}", fix="give --logdir the folder that the training writes to")
+    command = ("bash", "-c", 'exec "$0" "$HPCENV_JOB_DIR/serve.py" "$@"', build.python or "python3", service, *logs)
+    cpus, gpu_request = job.resources.cpus_per_task, job.resources.gpu_request()
+    gpus = gpu_request.count if gpu_request else 0
+    # The one task takes the whole job.
+    step = ("--overlap", f"--cpus-per-task={cpus}") if cpus else ("--overlap",)
+    role = Role(name=service, command=command, build=build, kind="other", cpus=cpus or 1, gpus=gpus, step=step)
+    job = job.model_copy(update={"roles": (role,), "binds": (*job.binds, *logs)})
+    submitted = submit_job(job, "serve", context, here=here, dry_run=dry_run, prepare=_prepare_service)
+    if submitted.job_id is None:
+        return submitted
+    try:
+        details = wait_for_service(submitted.job_id, context)
+    except BaseException:
+        cancel_job(find_job(submitted.job_id, context), context)
+        raise
+    return submitted.model_copy(update={"service": details, "state": JobState.RUNNING.value, "node": details.node})
+
+
+def _prepare_service(folder: JobFolder) -> None:
+    # A copy, so that a queued job survives an upgrade of hpcenv.
+    shutil.copyfile(folders.NODE_PROGRAMS / "serve.py", folder.path / "serve.py")
+    (folder.path / "secret").touch(mode=0o600)
+    (folder.path / "secret").write_text(secrets.token_hex(24))
+
+
+def wait_for_service(job_id: str, context: JobContext) -> Service:
+    folder, record = find_job(job_id, context)
+    # A first start from a busy shared file system can take minutes.
+    wait_until_ready(job_id, context, lambda: _is_answering(_read_address(folder)), timeout=600)
+    address = _read_address(folder)
+    ip, port = address["ip"], int(address["http"])
+    query = f"/?token={(folder.path / 'secret').read_text()}"
+    tunnel = None
+    if record.on_slurm or "SSH_CONNECTION" in os.environ:
+        tunnel = f"ssh -N -L {port}:{ip}:{port} {getpass.getuser()}@{context.site.login_host or socket.getfqdn()}"
+    url, direct_url = f"http://localhost:{port}{query}", f"http://{ip}:{port}{query}"
+    return Service(job_id=job_id, node=address["node"], port=port, url=url, tunnel=tunnel, direct_url=direct_url)
+
+
+def _read_address(folder: JobFolder) -> dict[str, str]:
+    """Read the node, IP address and ports that the task wrote in its last attempt. Empty until it has started."""
+    paths = sorted(folder.path.glob("attempt-*/0.address"))
+    return dict(line.partition(" ")[::2] for line in paths[-1].read_text().splitlines()) if paths else {}
+
+
+def _is_answering(address: dict[str, str]) -> bool:
+    """Send a request with no secret and no proxy. A refusal counts as an answer."""
+    if not address:
+        return False
+    connection = http.client.HTTPConnection(address["ip"], int(address["http"]), timeout=5)
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        connection.request("GET", "/")
+        return connection.getresponse().status < 500
+    return False
