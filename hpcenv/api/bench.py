@@ -50,7 +50,7 @@ def run_benchmark(
     """
     workspace = Workspace(site, progress)
     here = runs_here(workspace, local=local)
-    defaults = _DEFAULTS.model_copy(update={"cpus_per_task": threads or _DEFAULTS.cpus_per_task})
+    defaults = _DEFAULTS.replace(cpus_per_task=threads or _DEFAULTS.cpus_per_task)
     request, device = jobs.request_and_device(resources, device, defaults, workspace, here=here)
     script_path = plans.checked_script(script) if script else None
     if not models and not script:

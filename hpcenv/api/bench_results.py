@@ -90,6 +90,6 @@ def import_benchmarks(*sources: str | Path, site: SiteChoice = None, progress: P
     workspace = Workspace(site, progress)
     pool = benchmarks.merged(sharing.read_export(folders.expand(source), workspace.progress) for source in sources)
     known = {result.id for result in load_history(workspace).results}
-    new = [result.model_copy(update={"imported": True}) for result in pool.results if result.id not in known]
+    new = [result.replace(imported=True) for result in pool.results if result.id not in known]
     file = benchmarks.write_into(workspace.layout.benchmarks, benchmarks.part_of(pool, new)) if new else None
     return Pooled(file=file, added=len(new), known=len(pool.results) - len(new))

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.cuda import fit, needs
+from hpcenv.planner.fit import fit_advice
 from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.releases import find_recipe
 from hpcenv.planner.steps import plan_recipe
-from hpcenv.planner.targets import find_targets, fit_advice, targets_or
+from hpcenv.planner.targets import find_targets, targets_or
 from hpcenv.progress import Progress
 from hpcenv.provision.container.sif import is_image
 from hpcenv.provision.existing import as_gpu_build, describe_image, describe_prefix

@@ -55,7 +55,7 @@ def create(
 
     verification = verify_environments([made.name], resources=resources, site=workspace.site, progress=progress)
     verified = describe(workspace.build_of(made.name), workspace)
-    return verified.model_copy(update={"verification": verification, "changes": made.changes})
+    return verified.replace(verification=verification, changes=made.changes)
 
 
 def plan(

@@ -48,7 +48,7 @@ def adopt(
                     f"{path} gets {build.framework} through PYTHONPATH, which hpcenv unsets for its environments",
                     fix="use `hpcenv verify --prefix` on it instead, or install the framework in it",
                 )
-        build = build.model_copy(update={"id": claim.id, "name": name, "origin": "adopted", "recipe": str(path)})
+        build = build.replace(id=claim.id, name=name, origin="adopted", recipe=str(path))
         builds.publish(build, activation=with_stamp(activation_script(build)))
     refresh_launchers(build, workspace)
     return describe(build, workspace)

@@ -33,7 +33,7 @@ def explain(
     explanation = job.verdict if isinstance(job, Bundle) else explain_case(job)
     if output:
         write_bundle(job if isinstance(job, Bundle) else make_bundle(job, explanation, workspace.layout), output)
-    return explanation.model_copy(update={"bundle": output})
+    return explanation.replace(bundle=output)
 
 
 def _read_source(source: str | Path, layout: Layout, progress: Progress) -> cases.Case | Bundle:

@@ -8,7 +8,7 @@ from hpcenv.errors import InputError
 from hpcenv.launch import sessions
 from hpcenv.launch.status import find_job, status_of
 from hpcenv.launch.submit import request_for, runs_here
-from hpcenv.planner.targets import build_for_job
+from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
 from hpcenv.spec.job import Job, Step
 from hpcenv.spec.job_file import ServiceName

@@ -16,7 +16,7 @@ from hpcenv.launch.job_files import check_plan, load_plan, prepare_folders
 from hpcenv.launch.logs import Writer
 from hpcenv.launch.sessions import start_service
 from hpcenv.launch.submit import paths_to_stage, request_for, runs_here, submit_job
-from hpcenv.planner.targets import build_for_job
+from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
 from hpcenv.provision.container import references
 from hpcenv.spec.build import Build, Image, Runtime
@@ -83,7 +83,7 @@ def submit_file(
     roles, components = allocate(plan.roles, shared, workspace.site)
     builds = [build_for(role.environment, f"the role {role.name}", components[role.component]) for role in roles]
     for index, role in enumerate(roles):
-        roles[index] = role.model_copy(update={"build": builds[index], "variables": role.variables | overrides})
+        roles[index] = role.replace(build=builds[index], variables=role.variables | overrides)
     job = Job(
         roles=tuple(roles),
         resources=components[0],
@@ -96,7 +96,7 @@ def submit_file(
     )
     prepare = functools.partial(prepare_folders, plan)
     submitted = submit_job(job, "roles", workspace, here=here, after=after, dry_run=dry_run, prepare=prepare)
-    submitted = submitted.model_copy(update={"warnings": warnings})
+    submitted = submitted.replace(warnings=warnings)
     return wait_and_explain(submitted, workspace, output) if wait and not dry_run else submitted
 
 
@@ -133,7 +133,7 @@ def _expected_build(name: str, workspace: Workspace) -> Build:
     if is_image:
         runtime = Runtime(program=Path("/usr/bin/apptainer"), version="")
         image = Image(uri=name, digest=None, sif_sha256=None, runtime=runtime)
-        return build.model_copy(update={"kind": "container", "path": path / f"{stem}.sif", "image": image})
+        return build.replace(kind="container", path=path / f"{stem}.sif", image=image)
     if name not in recipe_files():
         raise workspace.builds.unknown(name)
     workspace.progress.warn(f"there is no environment {name} yet: hpcenv makes it when you submit this job")

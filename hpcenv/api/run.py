@@ -125,7 +125,7 @@ def render_script(
         workspace.progress.warn(f"{command[0]} would run inside the image, and most images do not have it")
 
     def script(resources: Resources) -> str:
-        return job_script(job.model_copy(update={"resources": resources}))
+        return job_script(job.replace(resources=resources))
 
     if slurm.is_installed():
         # Only a warning, since the script may be meant for another cluster or another day.

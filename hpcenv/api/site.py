@@ -63,7 +63,7 @@ def probe_site(
     fleet = Fleet(Workspace(site, progress), at_once, deadline)
     results = probe_nodes(resources or Resources(), fleet, confirm)
     summary = show_site(site=site, progress=progress)
-    return summary.model_copy(update={"probes": tuple(results), "ok": all(result.node for result in results)})
+    return summary.replace(probes=tuple(results), ok=all(result.node for result in results))
 
 
 def gpus(source: str | Path | None = None) -> GpuInventory:

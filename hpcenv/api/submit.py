@@ -7,7 +7,7 @@ from hpcenv.errors import InputError
 from hpcenv.launch.logs import Writer
 from hpcenv.launch.submit import paths_to_stage, request_for, runs_here, submit_job
 from hpcenv.launch.wait import wait_for_job
-from hpcenv.planner.targets import build_for_job
+from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
 from hpcenv.spec.job import Array, Job, JobState, Requeue, Step
 from hpcenv.spec.resources import Resources, minutes
@@ -23,7 +23,7 @@ def wait_and_explain(submitted: Submitted, workspace: Workspace, output: Writer 
         return submitted
     from hpcenv.api.explain import explain
 
-    return submitted.model_copy(update={"findings": explain(status.folder, site=workspace.site).findings})
+    return submitted.replace(findings=explain(status.folder, site=workspace.site).findings)
 
 
 def submit(
@@ -53,7 +53,7 @@ def submit(
     """
     workspace = Workspace(site, progress)
     if isinstance(command, str) or not command:
-        raise InputError("expected a command, word by word", fix=f"write `hpcenv submit {name} -- python train.py`")
+        raise InputError("expected a command and its arguments", fix=f"write `hpcenv submit {name} -- python train.py`")
     if name.endswith((".yaml", ".yml", ".json")) and not workspace.builds.exists(name):
         raise InputError("a job file takes no command", fix="give it values with --set NAME=VALUE")
     here = runs_here(workspace, local=local, dry_run=dry_run)

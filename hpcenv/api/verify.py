@@ -9,7 +9,8 @@ from hpcenv.api.explain import explain
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
 from hpcenv.launch.fleet import Fleet
-from hpcenv.planner.targets import check_fit, targets_for
+from hpcenv.planner.fit import check_fit
+from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Confirm, Progress
 from hpcenv.provision.existing import active_prefix, as_gpu_build, describe_image, describe_prefix
 from hpcenv.provision.prefix.integrity import require_intact
@@ -18,8 +19,9 @@ from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Verification
 from hpcenv.store import files
 from hpcenv.verify import data, placement
+from hpcenv.verify.each_node import node_verdict, verify_each_node
 from hpcenv.verify.junit import junit_xml
-from hpcenv.verify.suite import Suite, node_verdict, verify_each_node
+from hpcenv.verify.suite import Suite
 from hpcenv.workspace import SiteChoice, Workspace
 
 
@@ -72,7 +74,7 @@ def verify_environments(
     else:
         result = suite.run(request, here=here)
         if not result.ok:
-            result = result.model_copy(update={"findings": explain(result.folder, site=workspace.site).findings})
+            result = result.replace(findings=explain(result.folder, site=workspace.site).findings)
     if junit:
         verdicts = result.nodes or [node_verdict(result.reports[0].node or "", "", result.reports)]
         files.write_atomically(Path(junit), junit_xml(verdicts, result.reports))

@@ -11,7 +11,7 @@ from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate
 from hpcenv.launch.submit import submit_job
 from hpcenv.launch.wait import wait_for_job
-from hpcenv.planner.targets import build_for_job
+from hpcenv.planner.fit import build_for_job
 from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build
 from hpcenv.spec.frameworks import FRAMEWORKS
@@ -87,13 +87,13 @@ class Benchmark:
             copy_programs(folders.NODE_PROGRAMS / "bench", folder.path / "programs")
             if self.script:
                 shutil.copyfile(self.script, folder.path / "hpcenv_script.py")
-            plan = self.plan.model_copy(update={"tasks": tuple(tasks)})
+            plan = self.plan.replace(tasks=tuple(tasks))
             files.write_atomically(folder.path / "plan.json", plan.model_dump_json())
 
         data_folders = sorted({task.work["folder"] for task in tasks} - {None})
         cpus = job.resources.cpus_per_task
         variables = {"HPCENV_BENCH_CPUS": str(cpus)} if self.here and cpus else {}
-        job = job.model_copy(update={"binds": (*self.binds, *data_folders), "variables": variables})
+        job = job.replace(binds=(*self.binds, *data_folders), variables=variables)
         return str(submit_job(job, "bench", self.workspace, here=self.here, attached=self.wait, prepare=prepare).job_id)
 
 

@@ -94,7 +94,7 @@ def _task(build: Build, lock: str, case: Case, work: Work, *, on_cpu: bool) -> T
         if missing:
             raise InputError(f"{build.name} cannot read {case.data}", fix=f"run `hpcenv add {build.name} {missing}`")
     return Task(
-        case=case.model_copy(update={"device": "cpu"}) if on_cpu else case,
+        case=case.replace(device="cpu") if on_cpu else case,
         environment=build.name,
         framework=str(build.framework) if build.framework else None,
         lock=lock,

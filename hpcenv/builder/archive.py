@@ -86,8 +86,8 @@ def _fetch_packages(
     for package in packages:
         if package.installed_file and (path := context.find_cached(package.installed_file)):
             members[_member_name(package.installed_file)] = path
-    request = pins.request.model_copy(update={"editable": ()})
-    return pins.model_copy(update={"request": request, "packages": packages}), members
+    request = pins.request.replace(editable=())
+    return pins.replace(request=request, packages=packages), members
 
 
 def read_export(path: Path) -> tuple[BuildSpec, Build]:
@@ -113,16 +113,16 @@ def build_from_export(path: Path, spec: BuildSpec, draft: Build, workspace: Work
             _copy_image(reader, file, spec, draft.id, workspace)
             file.chmod(0o555)
             runtime = find_runtime(workspace.site.containers.runtime, draft.modules)
-            image = exported.image.model_copy(update={"runtime": runtime, "sif_sha256": reader.sums[IMAGE]})
-            build = build.model_copy(update={"path": file, "image": image})
+            image = exported.image.replace(runtime=runtime, sif_sha256=reader.sums[IMAGE])
+            build = build.replace(path=file, image=image)
             inspected = inspect_image(build, image_context(workspace))
-            return build.model_copy(update={"image": inspected.image}) if build.packages else inspected
+            return build.replace(image=inspected.image) if build.packages else inspected
         if not (isinstance(spec, PackageSpec) and spec.recipe.pins):
             raise reader.damaged("it has no lock")
         builder = PrefixBuilder(spec, workspace)
         if exported.pack and draft.pack:
             _copy_image(reader, draft.pack.image, spec, draft.id, workspace)
-            return _from_pack(build, exported.pack.model_copy(update={"image": draft.pack.image}), builder)
+            return _from_pack(build, exported.pack.replace(image=draft.pack.image), builder)
         return _from_packages(reader, spec.recipe.pins, draft, builder)
 
 
@@ -146,7 +146,7 @@ def _from_pack(build: Build, pack: Pack, builder: PrefixBuilder) -> Build:
         progress.warn(f"it was packed to run under {pack.root}, so storage.node_local does not apply to it")
     if pack.uid != os.geteuid():
         progress.note("another user id packed it, so each node unpacks it, even one that could mount it")
-    build = squashfs.write_enter_script(build.model_copy(update={"pack": pack}).for_user(os.geteuid()))
+    build = squashfs.write_enter_script(build.replace(pack=pack).for_user(os.geteuid()))
     builder.check(build)
     return build
 

@@ -45,7 +45,7 @@ def image_context(workspace: Workspace) -> InstallContext:
 
 def build_image(spec: BuildSpec, draft: Build, workspace: Workspace, source_jobs: Resources | None) -> Build:
     runtime, context = find_runtime(workspace.site.containers.runtime, draft.modules), image_context(workspace)
-    draft = draft.model_copy(update={"path": draft.path / f"{draft.name}.sif", "architecture": platform.machine()})
+    draft = draft.replace(path=draft.path / f"{draft.name}.sif", architecture=platform.machine())
     if isinstance(spec, PackageSpec):
         return _with_packages(PrefixBuilder(spec, workspace, source_jobs), draft, runtime, context)
     if spec.source:
@@ -58,7 +58,7 @@ def build_image(spec: BuildSpec, draft: Build, workspace: Workspace, source_jobs
     else:
         raise InputError(f"{spec.name} is a copy of an image that hpcenv did not make", fix="import it again")
     files.write_atomically(workspace.layout.order(draft.id), spec.text())
-    return inspect_image(draft.model_copy(update={"image": image}), context)
+    return inspect_image(draft.replace(image=image), context)
 
 
 def inspect_image(draft: Build, context: InstallContext) -> Build:
@@ -89,7 +89,7 @@ def _with_packages(builder: PrefixBuilder, draft: Build, runtime: Runtime, conte
         facts = run_sh(base, [f"{_GLIBC}; {_LAYERS}; {base.python or 'true'} -V 2>&1"], context).stdout
         builder = dataclasses.replace(builder, spec=spec.replace(recipe=_for_glibc(spec.recipe, facts)))
         inside = INSIDE.with_name(f"{INSIDE.name}{facts.count('has /opt/') or ''}")
-        staged = draft.model_copy(update={"path": scratch / "files", "modules": None, "kind": "conda"})
+        staged = draft.replace(path=scratch / "files", modules=None, kind="conda")
         staged.path.mkdir()
         site_packages = None
         if spec.recipe.request.conda:
@@ -108,7 +108,7 @@ def _with_packages(builder: PrefixBuilder, draft: Build, runtime: Runtime, conte
         working_runtime = (base.image or image).runtime
         build_sif(text, scratch, draft, working_runtime, context, plain_http=False)
     image = finish_image(draft.path, image.uri, None, runtime, context)
-    build = draft.model_copy(update={"image": image})
+    build = draft.replace(image=image)
     if site_packages:
         return inspect_image(build, context)
     contents = {"packages": staged.packages, "framework": staged.framework, "gpu": staged.gpu, "python": moved.python}
@@ -132,7 +132,7 @@ def _for_glibc(recipe: PlannedRecipe, facts: str) -> PlannedRecipe:
             f"the locked packages need glibc {needed}, and {recipe.image} has {glibc[1]}",
             fix="give --base a newer image, or add --solve",
         )
-    return recipe.planned_for(recipe.aim.model_copy(update={"glibc": glibc[1]}))
+    return recipe.planned_for(recipe.aim.replace(glibc=glibc[1]))
 
 
 def _site_packages(recipe: PlannedRecipe, facts: str) -> Path:

@@ -90,14 +90,14 @@ def _write(build: Build, launcher: Launcher, workspace: Workspace) -> None:
             files.write_atomically(wrappers / command, modulefiles.launcher(build, binds, kernel=False))
             (wrappers / command).chmod(wrappers.stat().st_mode & 0o777)
         settings = [Setting("HPCENV_ACTIVE", (build.name,)), Setting("PATH", (str(wrappers),), ":")]
-        build = build.model_copy(update={"modules": None})
+        build = build.replace(modules=None)
     else:
         settings = _activation_settings(build)
     files.write_atomically(launcher.path, modulefiles.modulefile(build, settings, launcher.kind))
 
 
 def _variables_after_activation(build: Build, before: dict[str, str]) -> dict[str, str]:
-    script = f"{activation_script(build.model_copy(update={'modules': None}))}\nhpcenv_activate >&2 && env -0"
+    script = f"{activation_script(build.replace(modules=None))}\nhpcenv_activate >&2 && env -0"
     env = {"HOME": os.path.expanduser("~"), "PATH": _SYSTEM_PATH} | before
     output = process.run(["bash", "-c", script], timeout=3600, env=env).stdout
     pairs = re.findall(r"([^=\0]+)=([^\0]*)", output)

@@ -105,8 +105,9 @@ def make_build(spec: BuildSpec, workspace: Workspace, options: InstallOptions) -
             # A wrong module should not cost a wait in the queue.
             resolve_modules(spec.recipe, site, Progress())
         return install_in_job(spec, workspace, resources)
-    if slurm.on_login_node():
-        progress.note(f"this is a login node, so using at most {workspace.context.threads} cores")
+    if not slurm.on_login_node():
+        return install_here(spec, workspace)
+    progress.note(f"this is a login node, so using at most {workspace.context.threads} cores")
     source_jobs = None if place is Place.HERE else Resources(account=resources.account, qos=resources.qos)
     return install_here(spec, workspace, source_jobs=source_jobs)
 
@@ -123,7 +124,7 @@ def _without_secrets(spec: BuildSpec, progress: Progress) -> BuildSpec:
         return {name: value for name, value in variables.items() if name not in secrets}
 
     recipe = spec.recipe
-    sources = tuple(source.model_copy(update={"variables": harmless(source.variables)}) for source in recipe.sources)
+    sources = tuple(source.replace(variables=harmless(source.variables)) for source in recipe.sources)
     return spec.replace(recipe=recipe.replace(variables=harmless(recipe.variables), sources=sources))
 
 

@@ -10,7 +10,7 @@ from hpcenv.builder.source import SourceBuilder
 from hpcenv.cuda import needs
 from hpcenv.errors import HpcenvError
 from hpcenv.files import delete_tree
-from hpcenv.planner.targets import check_fit, first_failure
+from hpcenv.planner.fit import check_fit, first_failure
 from hpcenv.progress import Progress
 from hpcenv.provision import lockfile, modules, space
 from hpcenv.provision.conda.platforms import this_platform
@@ -144,7 +144,7 @@ class PrefixBuilder:
         edited_lines = {*request.conda, *request.pip} - {*pins.request.conda, *pins.request.pip}
         edited = {canonicalize_name(spec_name(line)) for line in edited_lines}
         kept = tuple(package for package in pins.packages if canonicalize_name(package.name) not in edited)
-        return pins.model_copy(update={"packages": kept})
+        return pins.replace(packages=kept)
 
     def check(self, build: Build) -> None:
         """Fail unless the framework imports, its CUDA libraries load, and what it really needs fits some target."""

@@ -47,7 +47,7 @@ def install_here(spec: BuildSpec, workspace: Workspace, *, source_jobs: Resource
             modules=modules,
             variables=recipe.variables,
             is_venv=recipe.venv,
-            pack=pack and pack.model_copy(update={"image": claim.folder / f"{spec.name}.sqsh"}),
+            pack=pack and pack.replace(image=claim.folder / f"{spec.name}.sqsh"),
         )
         if spec.bundle:
             build = archive.build_from_export(spec.bundle, spec, draft, workspace)

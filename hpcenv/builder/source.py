@@ -69,7 +69,7 @@ class SourceBuilder:
         variables = [self.recipe.variables, [os.environ.get(name) for name in _COMPILER_SETTINGS]]
         key = key_of(version, steps, against, base.platform, context.modules, variables, image)
         if earlier and built_from.endswith(key) and (path := context.find_cached(earlier.installed_file)):
-            return earlier.model_copy(update={"url": path.as_uri()})
+            return earlier.replace(url=path.as_uri())
         if file := context.wheel_cache.find_by_key(key):
             context.progress.note(f"using the {file.file} that was built before from the same inputs")
         else:
@@ -122,7 +122,7 @@ class SourceBuilder:
         script.write_text(source_script(source, tree=work / "source", wheels=work / "wheels", jobs=jobs))
         command = ["bash", str(script)]
         if container:
-            command = run_command(activation_script(tools.model_copy(update={"modules": None})), command)
+            command = run_command(activation_script(tools.replace(modules=None)), command)
         step = Step(command=tuple(command), build=container or tools)
         binds = (*self.workspace.site.containers.binds, str(work))
         job = Job(steps=(step,), resources=resources or Resources(), binds=binds, folder=folder)
@@ -156,7 +156,7 @@ class SourceBuilder:
         self.context.progress.note(f"making a copy of the environment, with the tools to build {source.name}")
         solution = populate(folder, recipe, self.context, earlier=base)
         name = f"{source.name}-tools"
-        draft = self.draft.model_copy(update={"id": name, "name": name, "path": folder, "pack": None})
+        draft = self.draft.replace(id=name, name=name, path=folder, pack=None)
         return describe_build(draft, recipe, solution)
 
 

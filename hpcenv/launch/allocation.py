@@ -36,7 +36,7 @@ def allocate(roles: Sequence[Role], shared: Resources, site: Site) -> tuple[list
         if len(groups) > 1:
             step.append(f"--het-group={number}")
         for role in group:
-            placed[role.name] = role.model_copy(update={"step": tuple(step), "component": number})
+            placed[role.name] = role.replace(step=tuple(step), component=number)
     return [placed[role.name] for role in roles], components
 
 
@@ -80,7 +80,7 @@ def summarize_roles(job: Job) -> tuple[RoleSummary, ...]:
 def _as_role(job: Job) -> Role:
     request, options = job.resources, job.resources.options()
     ntasks = options.get("ntasks") or ""
-    tasks = int(ntasks) if ntasks.isdigit() else request.min_nodes * (request.ntasks_per_node or 1)
+    tasks = max(int(ntasks), 1) if ntasks.isdigit() else request.min_nodes * (request.ntasks_per_node or 1)
     tasks_per_node = max(tasks // request.min_nodes, 1)
     gpu_request = request.gpu_request()
     gpus = gpu_request.count if gpu_request else 0

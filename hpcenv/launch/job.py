@@ -31,7 +31,7 @@ _ALLOW_REQUEUE = Resources(sbatch=("--requeue", "--open-mode=append"))
 
 def apply_profile(job: Job, site: Site) -> Job:
     """Give a job the profile's variables and staging folder. The job's own variables take precedence."""
-    return job.model_copy(update={"variables": site.variables | job.variables, "stage_root": site.storage.node_local})
+    return job.replace(variables=site.variables | job.variables, stage_root=site.storage.node_local)
 
 
 def run_job(job: Job, context: JobContext, *, here: bool, watch: Callable[[], str]) -> Outcome:
@@ -62,7 +62,7 @@ class Submission:
         self._context = context
         self._runner: int | None = None
         self.folder = job.folder or context.jobs.new_folder(kind)
-        self.job = apply_profile(job, context.site).model_copy(update={"folder": self.folder})
+        self.job = apply_profile(job, context.site).replace(folder=self.folder)
         can_restart = job.requeue or job.retries or any(role.openpai for role in job.roles)
         self._request = job.resources.over(_ALLOW_REQUEUE if can_restart else _RUN_ONCE)
         self.record = JobRecord(
@@ -86,7 +86,7 @@ class Submission:
         self._context.jobs.save(self.folder, self.record)
 
     def _write_script(self, resources: Resources) -> str:
-        script = job_script(self.job.model_copy(update={"resources": resources}))
+        script = job_script(self.job.replace(resources=resources))
         files.write_atomically(self.folder.script, script)
         return script
 

@@ -69,7 +69,7 @@ def _kinds(partition: str, time_limit: str, features: str, gres: Sequence[str]) 
     kinds = []
     for model, count in gpu_counts(gres).items():
         is_mig = bool(_MIG_PROFILE.search(model))
-        kinds.append(without_gpu.model_copy(update={"gpu": model, "gpus_per_node": count, "mig": is_mig}))
+        kinds.append(without_gpu.replace(gpu=model, gpus_per_node=count, mig=is_mig))
     return kinds or [without_gpu]
 
 

@@ -34,7 +34,7 @@ def route(resources: Resources, attempt: Callable[[Resources], None], progress: 
     nodes = _visible_nodes()
     suitable = suitable_partitions(nodes, resources)
     for partition in [] if resources.partition else suitable[:_MAX_TRIES]:
-        request = resources.model_copy(update={"partition": partition})
+        request = resources.replace(partition=partition)
         try:
             attempt(request)
         except RejectedError as error:
@@ -67,7 +67,7 @@ def place_components(job: Job, progress: Progress) -> Job:
                 f"roles of different sizes cannot share a node, so this job needs {count} in {name}, which has {size}",
                 fix="give the roles the same cpus, memory and gpus, and no `nodes`; or use a larger partition",
             )
-    return job.model_copy(update={"resources": components[0], "components": tuple(components[1:])})
+    return job.replace(resources=components[0], components=tuple(components[1:]))
 
 
 def check_time_limit(resources: Resources) -> None:

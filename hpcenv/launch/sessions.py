@@ -55,14 +55,14 @@ def open_shell(job: Job, context: JobContext, *, here: bool) -> int:
 def open_kept_shell(job: Job, context: JobContext, *, idle_minutes: float) -> int:
     """Submit a job that holds an allocation until it has been idle for too long, and run a shell in it."""
     seconds = str(max(1, round(idle_minutes * 60)))
-    job = apply_profile(job.model_copy(update={"variables": {"TMOUT": seconds}}), context.site)
+    job = apply_profile(job.replace(variables={"TMOUT": seconds}), context.site)
 
     def prepare(folder: JobFolder) -> None:
-        files.write_atomically(folder.session, session_script(job.model_copy(update={"folder": folder}), keep=True))
+        files.write_atomically(folder.session, session_script(job.replace(folder=folder), keep=True))
         shutil.copyfile(folders.NODE_PROGRAMS / "hold.sh", folder.path / "hold.sh")
 
     hold = Step(command=("bash", "-c", 'exec bash "$HPCENV_JOB_DIR/hold.sh" "$0"', seconds))
-    holder = job.model_copy(update={"steps": (hold,), "holds": tuple(job.builds)})
+    holder = job.replace(steps=(hold,), holds=tuple(job.builds))
     job_id = str(submit_job(holder, "shell", context, here=False, prepare=prepare).job_id)
     try:
         wait_for_allocation(job_id, context)
@@ -127,7 +127,7 @@ def start_service(
     # The one task takes the whole job.
     step = ("--overlap", f"--cpus-per-task={cpus}") if cpus else ("--overlap",)
     role = Role(name=service, command=command, build=build, kind="other", cpus=cpus or 1, gpus=gpus, step=step)
-    job = job.model_copy(update={"roles": (role,), "binds": (*job.binds, *logs)})
+    job = job.replace(roles=(role,), binds=(*job.binds, *logs))
     submitted = submit_job(job, "serve", context, here=here, dry_run=dry_run, prepare=_prepare_service)
     if submitted.job_id is None:
         return submitted
@@ -136,7 +136,7 @@ def start_service(
     except BaseException:
         cancel_job(find_job(submitted.job_id, context), context)
         raise
-    return submitted.model_copy(update={"service": details, "state": JobState.RUNNING.value, "node": details.node})
+    return submitted.replace(service=details, state=JobState.RUNNING.value, node=details.node)
 
 
 def _prepare_service(folder: JobFolder) -> None:

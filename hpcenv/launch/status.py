@@ -47,10 +47,11 @@ class Evidence:
 
     slurm_state: SlurmState | None = None
     is_gone: bool = False
-    """Slurm answered that it does not have the job, or the job's local runner has exited."""
+    """With no `slurm_state`: Slurm answered and does not have the job, or the job's local runner has exited."""
     exit_status: int | None = None
     """This and the next two fields are written by the job's script."""
     verdict: str = ""
+    """The name of a state, if the script knows better than its exit status."""
     node: str | None = None
     log: str = ""
     log_id: str = "[0-9]+"
@@ -75,26 +76,26 @@ def judge(evidence: Evidence) -> Ending:
     reported = evidence.slurm_state
     if reported and not reported.state.is_final:
         return Ending(reported.state, node=reported.node, queued=reported)
-    logged = _state_from_files(evidence)
+    from_files = _state_from_files(evidence)
     if reported is None:
-        if logged.is_final:
-            return Ending(logged, evidence.exit_status, evidence.node)
+        if from_files.is_final:
+            return Ending(from_files, evidence.exit_status, evidence.node)
         if not evidence.is_gone:
             return Ending(JobState.UNKNOWN, node=evidence.node)
         # A script that started and wrote no status was lost with its node. Any other was taken out of the queue.
-        was_lost = evidence.node and logged == JobState.UNKNOWN
+        was_lost = evidence.node and from_files == JobState.UNKNOWN
         return Ending(JobState.NODE_FAIL if was_lost else JobState.CANCELLED, node=evidence.node, provisional=True)
 
     # Without cgroups, Slurm calls a memory kill FAILED. It also cannot know that a requeued job is unfinished.
     script_exited = reported.state in (JobState.COMPLETED, JobState.FAILED)
     state = reported.state
-    if logged == JobState.OUT_OF_MEMORY or (logged == JobState.TIMEOUT and script_exited):
-        state = logged
+    if from_files == JobState.OUT_OF_MEMORY or (from_files == JobState.TIMEOUT and script_exited):
+        state = from_files
     exit_code = reported.exit_code if evidence.exit_status is None else evidence.exit_status
     if reported.state == JobState.COMPLETED:
         exit_code = 0
     # With any other reason, such as JobLaunchFailure, the script had no chance to write its status.
-    file_is_late = script_exited and logged == JobState.UNKNOWN and reported.reason in ("", "NonZeroExitCode")
+    file_is_late = script_exited and from_files == JobState.UNKNOWN and reported.reason in ("", "NonZeroExitCode")
     return Ending(state, exit_code, evidence.node or reported.node, provisional=file_is_late)
 
 

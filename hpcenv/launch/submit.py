@@ -65,7 +65,7 @@ def submit_job(
     On this machine, an `attached` job ends if this process is killed. Any other job outlives this process.
     """
     job = apply_profile(job, context.site)
-    job = job.model_copy(update={"variables": {"PYTHONUNBUFFERED": "1"} | job.variables})
+    job = job.replace(variables={"PYTHONUNBUFFERED": "1"} | job.variables)
     sbatch.check_no_reserved_options(job.resources)
     if not dry_run:
         after = _unfinished(after, context, here=here)
@@ -73,9 +73,9 @@ def submit_job(
         if "dependency" in job.resources.options():
             raise InputError("--after and --dependency cannot be used together", fix="give all the jobs to one of them")
         dependency = Resources(sbatch=(f"--dependency=afterok:{':'.join(after)}", "--kill-on-invalid-dep=yes"))
-        job = job.model_copy(update={"resources": job.resources.over(dependency)})
+        job = job.replace(resources=job.resources.over(dependency))
     if dry_run:
-        script = job_script(job.model_copy(update={"folder": JobFolder(path=context.layout.jobs / "JOB")}))
+        script = job_script(job.replace(folder=JobFolder(path=context.layout.jobs / "JOB")))
         name, roles = job.resources.job_name or "", summarize_roles(job)
         return Submitted(job_id=None, name=name, kind=kind, state=JobState.DRY_RUN, roles=roles, script=script)
     if job.array and "\\" in str(context.layout.jobs):
@@ -138,7 +138,7 @@ def _queue(submission: Submission, progress: Progress) -> JobState:
     if queued and queued.state == JobState.PENDING:
         if not accepted.partition and not submission.job.components:
             # Only now is it known which partition the site chose.
-            partitions.check_time_limit(accepted.model_copy(update={"partition": queued.partition}))
+            partitions.check_time_limit(accepted.replace(partition=queued.partition))
         check_can_start(job_id, queued)
     progress.note(f"submitted job {job_id}: {accepted}")
     return queued.state if queued and not queued.state.is_final else JobState.PENDING

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
+from hpcenv.planner.fit import check_fit
 from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.project import adapt_project, fingerprints
 from hpcenv.planner.steps import plan_packages
-from hpcenv.planner.targets import check_fit, targets_for
+from hpcenv.planner.targets import targets_for
 from hpcenv.provision import existing
 from hpcenv.provision.conda.platforms import this_platform
 from hpcenv.provision.container import references, sif
@@ -96,12 +97,12 @@ def _plan_conda_in_image(
     recipe: PackageRecipe, workspace: Workspace, options: CreateOptions
 ) -> tuple[PlannedRecipe, list[Target]]:
     # Inside an image there are no modules, and conda is allowed even where the site bans it.
-    no_modules = workspace.site.modules.model_copy(update={"always": ()})
-    site = workspace.site.model_copy(update={"conda": True, "cuda": None, "modules": no_modules})
+    no_modules = workspace.site.modules.replace(always=())
+    site = workspace.site.replace(conda=True, cuda=None, modules=no_modules)
     options = dataclasses.replace(options, modules=())
     planned, targets = plan_packages(recipe, Workspace(site, workspace.progress), options)
     # An image brings its own C library.
-    targets = [target.model_copy(update={"glibc": None}) for target in targets]
+    targets = [target.replace(glibc=None) for target in targets]
     gpu, refuse = options.gpu or planned.cuda is not None, not options.ignore_misfit
     check_fit(planned.name, needs.of_recipe(planned), targets, workspace.progress, gpu=gpu, refuse=refuse)
     if planned.aim.platform != this_platform():
@@ -137,5 +138,5 @@ def _image_source(recipe: Recipe, uri: str, workspace: Workspace, *, no_https: b
                 fix=f"set mirrors.registries.{recipe.registry} to its host or a mirror, or give a full URI",
             )
         registries = {"default": mirrors.registries[recipe.registry]}
-        context = dataclasses.replace(context, mirrors=mirrors.model_copy(update={"registries": registries}))
+        context = dataclasses.replace(context, mirrors=mirrors.replace(registries=registries))
     return sif.find_source(uri, context, no_https=no_https, download_mb=recipe.download_mb)

@@ -1,4 +1,4 @@
-"""Choose CUDA: whether a build uses it, where it comes from, and its version."""
+"""Choose CUDA: whether a build uses it and where it comes from (`recipe.cuda`), and its version (`recipe.aim`)."""
 
 from collections.abc import Sequence
 
@@ -18,8 +18,8 @@ from hpcenv.spec.target import Target
 from hpcenv.spec.versions import at_least, major, numbers
 
 _CUDA_PACKAGES = {"cudatoolkit", "cudnn"}
-# A compute capability, and the first CUDA and cuDNN that do not support older cards: before Turing, and Maxwell.
-_DROPPED_CARDS = (("7.5", "13", "9.11"), ("5.0", "12", "8.8"))
+# A compute capability, and the first CUDA and cuDNN that do not support older cards.
+_TURING, _MAXWELL = ("7.5", "13", "9.11"), ("5.0", "12", "8.8")
 # CUDA 12 runs on more drivers and cards than 13 does.
 _USUAL_CUDA = "12.9"
 
@@ -98,7 +98,7 @@ def _cuda_source(recipe: PackageRecipe, flag: CudaSource | None, site: Site, pro
 
 def _without_cuda(pins: Solution, request: Request) -> Solution:
     kept = tuple(package for package in pins.packages if package.name not in _CUDA_PACKAGES)
-    return pins.model_copy(update={"request": request, "packages": kept})
+    return pins.replace(request=request, packages=kept)
 
 
 def _add_cuda_packages(recipe: PackageRecipe, progress: Progress) -> PackageRecipe:
@@ -119,24 +119,25 @@ def choose_cuda_version(recipe: PlannedRecipe, targets: Sequence[Target], progre
         return recipe
     asked = needs.of_recipe(recipe)
     if asked.cuda:
-        return recipe.planned_for(recipe.aim.model_copy(update={"cuda": f"{major(asked.cuda)}.9"}))
+        # The recipe names its CUDA, so allow every release of that major version.
+        return recipe.planned_for(recipe.aim.replace(cuda=f"{major(asked.cuda)}.9"))
     driver = min((target.driver for target in targets if target.driver), key=numbers, default=None)
     cuda = (driver and tables.newest_cuda(driver)) or _USUAL_CUDA
     why = f"which driver {driver} runs" if driver else "as the driver is not known (`hpcenv site probe` finds it)"
     progress.note(f"solving for CUDA up to {cuda}, {why}")
     limits = [f"cuda-version <{major(cuda) + 1}"]
-    for capability, toolkit, cudnn in _DROPPED_CARDS:
+    for capability, toolkit, cudnn in (_TURING, _MAXWELL):
         if card := _card_older_than(capability, targets):
             limits.append(f"cuda-version <{toolkit}")
             if not asked.cudnn:
                 limits.append(f"cudnn <{cudnn}")
             progress.note(f"keeping below CUDA {toolkit} and cuDNN {cudnn}, which dropped {card}")
-    return recipe.planned_for(recipe.aim.model_copy(update={"cuda": cuda, "constraints": tuple(limits)}))
+    return recipe.planned_for(recipe.aim.replace(cuda=cuda, constraints=tuple(limits)))
 
 
 def limit_cudnn_wheel(recipe: PlannedRecipe, targets: Sequence[Target], progress: Progress) -> PlannedRecipe:
     """Keep NVIDIA's cuDNN wheel to a version that the oldest card runs, where the framework would take a newer one."""
-    capability, _, cudnn = _DROPPED_CARDS[0]
+    capability, _, cudnn = _TURING
     asked, card = needs.of_recipe(recipe), _card_older_than(capability, targets)
     if not (recipe.cuda == "pip" and card and asked.stack and asked.stack.cudnn_floats and asked.cudnn):
         return recipe

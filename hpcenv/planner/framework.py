@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hpcenv.cuda import fit, needs, tables, wheels
 from hpcenv.planner.cuda import limit_cudnn_wheel
-from hpcenv.planner.targets import first_failure
+from hpcenv.planner.fit import first_failure
 from hpcenv.progress import Progress
 from hpcenv.spec.packages import Framework, framework_among
 from hpcenv.spec.recipe import PackageRecipe, PlannedRecipe

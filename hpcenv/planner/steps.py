@@ -1,9 +1,10 @@
 """Every decision about an environment, in order. Nothing here uses the network or changes a file."""
 
 from hpcenv.cuda import needs
-from hpcenv.planner import cuda, framework, modules, project, python
+from hpcenv.planner import cuda, framework, modules, project, python, venv
+from hpcenv.planner.fit import check_fit
 from hpcenv.planner.options import CreateOptions
-from hpcenv.planner.targets import check_fit, choose_platform, targets_or
+from hpcenv.planner.targets import choose_platform, targets_or
 from hpcenv.spec.build_spec import PackageSpec
 from hpcenv.spec.model import checked_name
 from hpcenv.spec.recipe import PackageRecipe, PlannedRecipe, Recipe
@@ -20,7 +21,7 @@ def plan_packages(
     recipe = project.adapt_project(recipe, workspace.context, solve=options.solve)
     recipe = python.apply_python_flag(recipe, options.python, progress)
     if recipe.venv or not site.conda:
-        recipe = project.without_conda(recipe, options.modules, site, progress)
+        recipe = venv.without_conda(recipe, options.modules, site, progress)
     else:
         recipe = python.add_python(recipe, progress)
     recipe = framework.infer_framework(recipe)

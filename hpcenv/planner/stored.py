@@ -8,9 +8,10 @@ from packaging.utils import canonicalize_name
 from hpcenv.cuda import needs
 from hpcenv.errors import InputError
 from hpcenv.planner.containers import container_modules
+from hpcenv.planner.fit import check_fit
 from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.steps import plan_environment
-from hpcenv.planner.targets import check_fit, targets_for
+from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Progress
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec, PackageSpec

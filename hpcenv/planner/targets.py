@@ -1,4 +1,4 @@
-"""Find the nodes that a build is for, choose its platform, and check that it fits them."""
+"""Find the nodes that a build is for, and choose its platform."""
 
 import platform
 import re
@@ -6,22 +6,16 @@ from collections.abc import Sequence
 
 from pydantic import ValidationError
 
-from hpcenv.cuda import fit, needs
-from hpcenv.cuda.needs import NodeRequirements
 from hpcenv.cuda.tables import card_named
-from hpcenv.cuda.targets import flags_for, join
-from hpcenv.errors import HpcenvError, InputError, ProcessError
+from hpcenv.cuda.targets import join
+from hpcenv.errors import InputError, ProcessError
 from hpcenv.launch import slurm
 from hpcenv.launch.nodes import matches_request, matching_nodes, require_match
 from hpcenv.progress import Progress
-from hpcenv.provision import existing
 from hpcenv.provision.conda.platforms import platform_of, this_platform
-from hpcenv.provision.prefix.integrity import require_intact
-from hpcenv.spec.build import Build
 from hpcenv.spec.document import plain_message
 from hpcenv.spec.packages import SolveTarget
 from hpcenv.spec.recipe import PackageRecipe, PlannedRecipe
-from hpcenv.spec.report import Check
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.target import Machine, NodeKind, Target
 from hpcenv.spec.versions import at_least, numbers
@@ -84,7 +78,7 @@ def targets_for(workspace: Workspace, asked: Resources, *, gpu: bool) -> list[Ta
     site = workspace.site
     partition = asked.partition or (site.gpu_jobs.partition if gpu else None) or site.jobs.partition
     try:
-        matches = find_targets(workspace, asked.model_copy(update={"partition": partition}), gpu=gpu)
+        matches = find_targets(workspace, asked.replace(partition=partition), gpu=gpu)
     except InputError:
         # A profile that is for another cluster should not stop an install.
         matches = find_targets(workspace, asked, gpu=gpu)
@@ -126,42 +120,3 @@ def choose_platform(recipe: PackageRecipe, nodes: Sequence[Target], progress: Pr
         progress.note(f"solving again, because the pins are for {recipe.pins.platform}, not {chosen}")
         recipe = recipe.replace(pins=None)
     return recipe.planned_for(SolveTarget(platform=chosen, glibc=None if recipe.pins else glibc))
-
-
-def first_failure(needs: NodeRequirements, target: Target, *, gpu: bool) -> Check | None:
-    return next((check for check in fit.checks(needs, target, wants_gpu=gpu) if check.status == "fail"), None)
-
-
-def fit_advice(needs: NodeRequirements, targets: Sequence[Target], *, gpu: bool) -> str | None:
-    """If only some targets fit, the flags that ask for just those."""
-    bad = [target for target in targets if first_failure(needs, target, gpu=gpu)]
-    good = [target for target in targets if target not in bad]
-    return f"ask for {flags_for(good, bad)}" if good and bad else None
-
-
-def check_fit(
-    name: str, needs: NodeRequirements, targets: Sequence[Target], progress: Progress, *, gpu: bool, refuse: bool
-) -> None:
-    """Warn of each target that does not fit. With `refuse`, fail if none fits."""
-    failures = [(target, check) for target in targets if (check := first_failure(needs, target, gpu=gpu))]
-    if not failures:
-        return
-    lines = "\n".join(dict.fromkeys(f"{name} does not fit {target.name}: {check.detail}" for target, check in failures))
-    fix = fit_advice(needs, targets, gpu=gpu) or failures[0][1].fix
-    if refuse and len(failures) == len(targets):
-        raise HpcenvError(lines, fix=f"{fix}; or add --ignore-misfit")
-    progress.warn(f"{lines}\nfix: {fix}")
-
-
-def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
-    """The build for a job. It must be intact, and fit some node that the request could get."""
-    gpu = bool(request and request.gpu_request())
-    build = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu)
-    require_intact(build, workspace.builds, "folders")
-    if request:
-        targets = targets_for(workspace, request, gpu=gpu)
-        if gpu and build.framework and not build.gpu:
-            workspace.progress.warn(f"{name} has {build.framework} for the CPU, so it will not use the GPU")
-        wanted = gpu and build.gpu
-        check_fit(name, needs.of_build(build), targets, workspace.progress, gpu=wanted, refuse=not ignore_misfit)
-    return build

@@ -79,7 +79,7 @@ def as_gpu_build(build: Build, *, wanted: bool) -> Build:
     if not wanted or build.gpu or build.image:
         return build
     cuda = cuda_source(build.packages, build.modules.load if build.modules else (), wants_gpu=True)
-    return build.model_copy(update={"gpu": True, "cuda": cuda}) if cuda else build
+    return build.replace(gpu=True, cuda=cuda) if cuda else build
 
 
 def _on_python_path() -> Iterator[Package]:
@@ -122,4 +122,4 @@ def describe_image(file: Path, site: Site, context: InstallContext, modules: Mod
     modules = modules or setup_for(site.containers.modules, site)
     image = Image(uri=str(file), digest=None, sif_sha256=None, runtime=find_runtime(site.containers.runtime, modules))
     build = read_inventory(_new_build(file, modules, kind="container", image=image), context)
-    return build.model_copy(update={"architecture": platform.machine() if build.python else None})
+    return build.replace(architecture=platform.machine() if build.python else None)

@@ -83,7 +83,7 @@ def resolve(names: Sequence[str], site: SiteModules) -> tuple[ModuleSetup, list[
             if earlier not in stages[index + 1]:
                 raise InputError(f"loading the module {full_name} unloads {earlier}", fix="ask for only one of them")
         full_names.append(full_name)
-    setup = system.model_copy(update={"paths": tuple(paths), "load": tuple(dict.fromkeys(full_names))})
+    setup = system.replace(paths=tuple(paths), load=tuple(dict.fromkeys(full_names)))
     return setup, stages[-1]
 
 
@@ -104,7 +104,7 @@ def _full_name(name: str, before: list[str], after: list[str]) -> str | None:
 
 def available(system: ModuleSetup, loaded: Sequence[str] = (), verb: str = "avail") -> list[str]:
     """The names that `module avail` or `module spider` lists, once some modules are loaded."""
-    setup = system.model_copy(update={"load": tuple(loaded)})
+    setup = system.replace(load=tuple(loaded))
     result = _shell(setup, f"hpcenv_modules 2>/dev/null; hpcenv_module -t {verb}")
     names = (re.sub(r"\(.*\)| <.*>", "", line).strip() for line in (result.stdout + result.stderr).splitlines())
     return [name for name in names if re.fullmatch(r"\S*[^\s:/]", name)]

@@ -29,7 +29,7 @@ def _diagnosed(id: str, detail: str, probe: Probe, build: Build | None = None) -
 def imported(build: Build, expected: Framework, probe: Probe) -> Check:
     if not probe.ok:
         return _diagnosed("import", f"{expected} does not import: {probe.problem}", probe, build)
-    actual = expected.model_copy(update={"version": probe.facts["version"]})
+    actual = expected.replace(version=probe.facts["version"])
     origin = probe.facts["origin"]
     detail = f"{actual} on Python {probe.facts['python_version']}, from {origin}"
     if build.image:

@@ -187,7 +187,7 @@ def fit_report(
     checks = list(own)
     for check in fit:
         is_advised = advice and check.status == "fail"
-        checks.append(check.model_copy(update={"fix": f"{advice}; or {check.fix}"}) if is_advised else check)
+        checks.append(check.replace(fix=f"{advice}; or {check.fix}") if is_advised else check)
     return Report(
         name=name,
         build=build.id if build else None,

@@ -35,7 +35,7 @@ def choose_gpus(
 def with_defaults(request: Resources, asked_time: str | None, needed_minutes: int, *, gpu: bool) -> Resources:
     # A profile's time limit is meant for real work, and a short job starts sooner.
     if not asked_time and minutes(request.time or "infinite") > needed_minutes:
-        request = request.model_copy(update={"time": str(needed_minutes)})
+        request = request.replace(time=str(needed_minutes))
     return request.over(Resources(job_name="hpcenv-verify", nodes="1", mem="8G" if gpu else "4G"))
 
 

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 from hpcenv.spec.results import NodeVerdict
-from hpcenv.verify import framework_checks, junit, suite
+from hpcenv.verify import framework_checks, junit
 from hpcenv.verify.facts import Probe
 from tests.builds import conda_build
 
@@ -16,13 +16,13 @@ def test_nodes_are_marked_against_those_of_their_kind():
         node("elder", 9, driver="418", kind="k80"),
         *(node(name, None, kind="t4", status="fail") for name in "xy"),
     ]
-    marked = suite.mark_outliers(nodes)
+    marked = each_node.mark_outliers(nodes)
     assert {one.node: one.marks for one in marked if one.marks} == {
         "slow": ("slow",),
         "odd": ("odd-driver",),
         "bad": ("sick",),
     }
-    assert suite.to_exclude(marked) == ("slow", "bad")
+    assert each_node.to_exclude(marked) == ("slow", "bad")
 
 
 def test_junit_stays_xml_whatever_a_log_held():

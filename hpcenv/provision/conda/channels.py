@@ -42,4 +42,4 @@ def url_of(channel: str, context: InstallContext) -> str:
 def locate(pins: Sequence[Artifact], context: InstallContext) -> list[Artifact]:
     """Pinned packages, with the URLs that they have at this site."""
     urls = {pin.channel: url_of(pin.channel or "", context) for pin in pins}
-    return [pin.model_copy(update={"url": f"{urls[pin.channel]}/{pin.subdir}/{pin.file}"}) for pin in pins]
+    return [pin.replace(url=f"{urls[pin.channel]}/{pin.subdir}/{pin.file}") for pin in pins]

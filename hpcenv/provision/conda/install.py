@@ -78,7 +78,7 @@ def _with_hashes(packages: Sequence[Artifact], context: InstallContext) -> list[
     hashed = {}
     for package, file in zip(unhashed, downloads.fetch_all(unhashed, context) if unhashed else [], strict=True):
         md5 = package.md5 or digest(file, "md5")
-        hashed[package.name] = package.model_copy(update={"sha256": file.parent.name, "md5": md5})
+        hashed[package.name] = package.replace(sha256=file.parent.name, md5=md5)
     return [hashed.get(package.name, package) for package in packages]
 
 

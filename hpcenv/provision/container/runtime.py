@@ -61,8 +61,8 @@ def read_inventory(build: Build, context: InstallContext) -> Build:
     """Add the image's Python and packages to a build. An image that does not start here may start on a node."""
     assert build.image is not None
     program = (folders.NODE_PROGRAMS / "list_packages.py").read_text()
-    runtime = build.image.runtime.model_copy(update={"user_namespace": True})
-    unprivileged = build.model_copy(update={"image": build.image.model_copy(update={"runtime": runtime})})
+    runtime = build.image.runtime.replace(user_namespace=True)
+    unprivileged = build.replace(image=build.image.replace(runtime=runtime))
     errors = []
     with context.progress.task("listing the image's packages"):
         # Root without all its capabilities, as in another container, needs a user namespace.
@@ -75,13 +75,13 @@ def read_inventory(build: Build, context: InstallContext) -> Build:
         f"no shell starts in the image on this machine, so its packages are not known:\n{errors[0]}\n"
         "If only compute nodes run containers, pull it again with --as-job --force."
     )
-    return build.model_copy(update={"python": "python3" if build.framework else None})
+    return build.replace(python="python3" if build.framework else None)
 
 
 def _with_contents(build: Build, output: str, context: InstallContext) -> Build:
     if not output.endswith("}"):
         context.progress.note("the image has no Python 3.6 or later, so `verify` can check only the driver")
-        return build.model_copy(update={"framework": None})
+        return build.replace(framework=None)
     listing = json.loads(output.splitlines()[-1])
     packages = tuple(Package(**package) for package in listing["packages"])
     framework = framework_among(packages)

@@ -177,15 +177,22 @@ def _compare(prefix: Path, folders: Listing, damage: Damage) -> list[str]:
     """Add to `damage` the files that are missing or have another size. Returns those that only have another time."""
     touched = []
     for folder, rows in folders.items():
+        start = f"{folder}/" if folder else ""
+        try:
+            # With a handle, a network file system need not look up the whole path of each file.
+            handle = os.open(prefix / folder, os.O_PATH | os.O_DIRECTORY)
+        except OSError:
+            damage.missing += [start + row[0] for row in rows]
+            continue
         for name, size, mtime in rows:
-            path = f"{folder}/{name}" if folder else name
             try:
-                status = os.lstat(f"{prefix}/{path}")
+                status = os.lstat(name, dir_fd=handle)
             except OSError:
-                damage.missing.append(path)
+                damage.missing.append(start + name)
                 continue
             if status.st_size != size:
-                damage.changed.append(path)
+                damage.changed.append(start + name)
             elif status.st_mtime_ns != mtime:
-                touched.append(path)
+                touched.append(start + name)
+        os.close(handle)
     return touched

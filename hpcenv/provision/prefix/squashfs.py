@@ -102,8 +102,8 @@ def squash(build: Build, pack: Pack, program: str, context: InstallContext) -> B
             output = process.tail(result.stderr or result.stdout)
             message = f"mksquashfs {process.describe_status(result.returncode)}:\n{output}"
             raise space.shortage_in(output) or HpcenvError(message, fix="use mksquashfs 4.4 or later, with zstd")
-        pack = pack.model_copy(update={"sha256": digest(pack.image), "size": pack.image.stat().st_size})
-    return write_enter_script(build.model_copy(update={"pack": pack}))
+        pack = pack.replace(sha256=digest(pack.image), size=pack.image.stat().st_size)
+    return write_enter_script(build.replace(pack=pack))
 
 
 def write_enter_script(build: Build) -> Build:

@@ -31,7 +31,7 @@ def install_pypi(packages: Sequence[Artifact], uv: Uv) -> list[Artifact]:
     installed = contents.python_distributions(uv.prefix)
     for index, package in enumerate(packages):
         if package.editable and package.name in installed:
-            packages[index] = package.model_copy(update={"version": installed[package.name].version})
+            packages[index] = package.replace(version=installed[package.name].version)
     return packages
 
 
@@ -44,7 +44,7 @@ def _prepare(package: Artifact, uv: Uv) -> Artifact:
     if package.editable:
         return package
     if not (package.sha256 or package.commit):
-        package = package.model_copy(update={"sha256": downloads.fetch(package, uv.context).parent.name})
+        package = package.replace(sha256=downloads.fetch(package, uv.context).parent.name)
     return package if package.file.endswith(".whl") else with_wheel(package, uv)
 
 

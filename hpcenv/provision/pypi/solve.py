@@ -85,7 +85,7 @@ def locate_pins(pins: Sequence[Artifact], uv: Uv) -> list[Artifact]:
     if missing := [pin.file for pin in to_look_up if not (pin.file in urls or pin.url)]:
         message = f"the package index does not offer {', '.join(missing)} for this machine"
         raise HpcenvError(message, fix="add --solve to choose among the files that it has")
-    return [pin.model_copy(update={"url": urls.get(pin.file, pin.url)}) for pin in pins]
+    return [pin.replace(url=urls.get(pin.file, pin.url)) for pin in pins]
 
 
 def _urls_of(pins: Sequence[Artifact], uv: Uv) -> dict[str, str]:
@@ -149,7 +149,7 @@ def _choose_file(entry: Entry, uv: Uv) -> Artifact:
     for file in sorted(_files(entry), key=_preference, reverse=True):
         sha256 = file.sha256 or downloads.fetch(file, uv.context).parent.name
         if allowed is None or sha256 in allowed:
-            return file.model_copy(update={"sha256": sha256})
+            return file.replace(sha256=sha256)
     fix = "if the hashes are for another platform or Python, add those for this one; if not, do not trust the index"
     where = uv.origins.get(name, name)
     raise InputError(f"{where}: no file of {name} {version} for this machine has one of the hashes given", fix=fix)

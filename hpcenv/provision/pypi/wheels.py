@@ -73,7 +73,7 @@ def with_wheel(package: Artifact, uv: Uv) -> Artifact:
             else:
                 source = _unpacked(downloads.fetch(package, context), scratch / package.name) / subdirectory
             file = context.file_cache.put(_build(source, scratch, uv), key=key)
-    return package.model_copy(update={"wheel": file})
+    return package.replace(wheel=file)
 
 
 def _unpacked(archive: Path, folder: Path) -> Path:

@@ -1,0 +1,56 @@
+"""Check that an environment fits its targets."""
+
+from collections.abc import Sequence
+
+from hpcenv.cuda import fit, needs
+from hpcenv.cuda.needs import NodeRequirements
+from hpcenv.cuda.targets import flags_for
+from hpcenv.errors import HpcenvError
+from hpcenv.planner.targets import targets_for
+from hpcenv.progress import Progress
+from hpcenv.provision import existing
+from hpcenv.provision.prefix.integrity import require_intact
+from hpcenv.spec.build import Build
+from hpcenv.spec.report import Check
+from hpcenv.spec.resources import Resources
+from hpcenv.spec.target import Target
+from hpcenv.workspace import Workspace
+
+
+def first_failure(needs: NodeRequirements, target: Target, *, gpu: bool) -> Check | None:
+    return next((check for check in fit.checks(needs, target, wants_gpu=gpu) if check.status == "fail"), None)
+
+
+def fit_advice(needs: NodeRequirements, targets: Sequence[Target], *, gpu: bool) -> str | None:
+    """If only some targets fit, the flags that ask for just those."""
+    bad = [target for target in targets if first_failure(needs, target, gpu=gpu)]
+    good = [target for target in targets if target not in bad]
+    return f"ask for {flags_for(good, bad)}" if good and bad else None
+
+
+def check_fit(
+    name: str, needs: NodeRequirements, targets: Sequence[Target], progress: Progress, *, gpu: bool, refuse: bool
+) -> None:
+    """Warn of each target that does not fit. With `refuse`, fail if none fits."""
+    failures = [(target, check) for target in targets if (check := first_failure(needs, target, gpu=gpu))]
+    if not failures:
+        return
+    lines = "\n".join(dict.fromkeys(f"{name} does not fit {target.name}: {check.detail}" for target, check in failures))
+    fix = fit_advice(needs, targets, gpu=gpu) or failures[0][1].fix
+    if refuse and len(failures) == len(targets):
+        raise HpcenvError(lines, fix=f"{fix}; or add --ignore-misfit")
+    progress.warn(f"{lines}\nfix: {fix}")
+
+
+def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
+    """The build for a job. It must be intact, and fit some node that the request could get."""
+    gpu = bool(request and request.gpu_request())
+    build = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu)
+    require_intact(build, workspace.builds, "folders")
+    if request:
+        targets = targets_for(workspace, request, gpu=gpu)
+        if gpu and build.framework and not build.gpu:
+            workspace.progress.warn(f"{name} has {build.framework} for the CPU, so it will not use the GPU")
+        wanted = gpu and build.gpu
+        check_fit(name, needs.of_build(build), targets, workspace.progress, gpu=wanted, refuse=not ignore_misfit)
+    return build
