@@ -1,6 +1,7 @@
 """export, import and shared stores, on a tiny channel."""
 
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,13 @@ def test_an_export_installs_and_repairs_with_no_mirror(cli, exported, tmp_path):
     shutil.rmtree(tmp_path / "far cache/conda")
     assert hpcenv.repair("tool").present
     assert hpcenv.export_environment("tool", "again.tar").size
+
+
+def test_conda_sees_the_channel_of_a_package_that_came_from_the_cache(exported, mirror):
+    (path,) = hpcenv.import_environment("tool.tar").path.glob("conda-meta/greeter-*.json")
+    record = json.loads(path.read_text())
+    assert record["url"] == f"{mirror}/conda-forge/noarch/greeter-1.0-0.tar.bz2"
+    assert record["channel"] == f"{mirror}/conda-forge"
 
 
 def rewritten(path, change):

@@ -1,7 +1,7 @@
 from xml.etree import ElementTree
 
 from hpcenv.spec.results import NodeVerdict
-from hpcenv.verify import framework_checks, junit
+from hpcenv.verify import each_node, framework_checks, junit
 from hpcenv.verify.facts import Probe
 from tests.builds import conda_build
 

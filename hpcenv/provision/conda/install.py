@@ -51,10 +51,13 @@ def install_conda(packages: Sequence[Artifact], prefix: Path, platform: str, con
                 fix = "the file is not the one in the lock: try again; if it fails again, tell the mirror's owner"
             message = f"cannot install the conda packages: {process.tail(error.message)}"
             raise space.shortage_in(error.message) or HpcenvError(message, fix=fix) from None
-    # rattler records each package's URL, with its password.
-    if any(without_credentials(package.url or "") != (package.url or "") for package in packages):
-        for record in prefix.glob("conda-meta/*.json"):
-            record.write_text(without_credentials(record.read_text(encoding="utf-8")), encoding="utf-8")
+    # rattler records where it got each package, which may be our cache or have a password. `conda list` shows that.
+    public_urls = {package.file: without_credentials(package.url or "") for package in packages}
+    if any(record["url"] != public_urls[record["file"]] for record in records):
+        for path in prefix.glob("conda-meta/*.json"):
+            record = json.loads(path.read_bytes())
+            url = public_urls[record["fn"]]
+            path.write_text(json.dumps(record | {"url": url, "channel": url.rsplit("/", 2)[0]}))
     for name in failed_scripts:
         context.progress.warn(f"the post-link script of {name} failed, so that package may be incomplete")
     return [_with_metadata(package, context) for package in packages]
