@@ -29,7 +29,7 @@ def install_conda(packages: Sequence[Artifact], prefix: Path, platform: str, con
     """Download, check and link packages into `prefix`. Returns them with the fields that a lock left out."""
     package_cache.require_room(packages, prefix, context)
     packages = _with_hashes(packages, context)
-    records = []
+    records: list[Message] = []
     for package in packages:
         path = context.find_cached(package.installed_file)
         # rattler checks only what it downloads.
