@@ -1,5 +1,6 @@
 """Deep-learning environments for Slurm clusters that provably work on the GPU."""
 
+import functools
 import importlib
 
 __version__ = "0.1.0"
@@ -72,16 +73,20 @@ if TYPE_CHECKING:
     from hpcenv.spec.target import Target
 else:
 
-    def __getattr__(name: str) -> object:
-        """Import a public name on first use, from the module that the imports above give for it."""
-        if name in __all__:
-            import ast
+    @functools.cache
+    def _modules() -> dict[str, str]:
+        """The module of each public name, as the imports above give it."""
+        import ast
 
-            for node in ast.walk(ast.parse(__spec__.loader.get_source(__name__))):
-                if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
-                    globals()[name] = getattr(importlib.import_module(node.module), name)
-                    return globals()[name]
-        raise AttributeError(f"module 'hpcenv' has no attribute {name!r}")
+        tree = ast.parse(__spec__.loader.get_source(__name__))
+        imports = [node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+        return {alias.name: node.module for node in imports for alias in node.names}
+
+    def __getattr__(name: str) -> object:
+        """Import a public name on first use."""
+        if name not in __all__:
+            raise AttributeError(f"module 'hpcenv' has no attribute {name!r}")
+        return getattr(importlib.import_module(_modules()[name]), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Literal
 
 from hpcenv.builder.pipeline import InstallOptions, install
-from hpcenv.builder.summary import describe, preview
+from hpcenv.builder.summary import describe
 from hpcenv.errors import InputError
 from hpcenv.planner.options import CreateOptions
+from hpcenv.planner.preview import preview
 from hpcenv.planner.project import load_packages
 from hpcenv.planner.steps import plan_environment
 from hpcenv.progress import Progress

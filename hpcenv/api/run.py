@@ -132,7 +132,5 @@ def render_script(
         try:
             request = partitions.route(request, lambda tried: sbatch.try_out(script(tried), tried), workspace.progress)
         except HpcenvError as error:
-            workspace.progress.warn(
-                f"in a test of this script with `sbatch --test-only`, {error.message}\n  fix: {error.fix}"
-            )
+            workspace.progress.warn(f"in a test with `sbatch --test-only`, {error.message}\n  fix: {error.fix}")
     return script(request)

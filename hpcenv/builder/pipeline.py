@@ -13,7 +13,7 @@ from hpcenv.launch import slurm
 from hpcenv.planner.modules import can_look_up_modules, resolve_modules
 from hpcenv.progress import Progress
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.prefix import contents, integrity, package_cache
+from hpcenv.provision.prefix import contents, integrity
 from hpcenv.redact import credentials_among
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import BuildSpec, PullSpec
@@ -50,16 +50,16 @@ def choose_place(recipe: Recipe, site: Site, options: InstallOptions) -> tuple[P
         return Place.FINISH_IN_JOB, f"installing here and finishing in a job, since it is for {recipe.aim.platform}"
     if options.as_job:
         return Place.JOB, ""
-    place, reason = Place.HERE, ""
     if site.install_as_job:
         place, reason = Place.JOB, f"installing in a job, as the profile {site.name} says"
     elif recipe.modules and not site.modules.on_login_node:
         place, reason = Place.JOB, f"installing in a job, since the profile {site.name} has no modules on login nodes"
     elif not recipe.pins and any(source.job is not None for source in recipe.sources):
-        place = Place.SOURCES_IN_JOBS
+        place, reason = Place.SOURCES_IN_JOBS, ""
         _refuse_flags(options, "a source build's job is described under its `job:`", used=("account", "qos"))
     else:
         _refuse_flags(options, "Slurm flags are for jobs, and this command would submit none")
+        return Place.HERE, ""
     # The same command line must work inside a job too, where there is no need for another.
     return (place, reason) if slurm.on_login_node() else (Place.HERE, "")
 
@@ -172,6 +172,7 @@ def _tag_has_moved(spec: BuildSpec, build: Build, workspace: Workspace) -> bool:
 def rebuild(build: Build, damage: integrity.Damage, workspace: Workspace, options: InstallOptions) -> Build:
     """Make a build again from its stored spec. The damaged one is deleted, unless a job uses it."""
     from hpcenv.launch.job import builds_in_use
+    from hpcenv.provision.prefix import package_cache
 
     spec = workspace.required_spec(build)
     if spec.definition:

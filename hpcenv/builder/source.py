@@ -127,10 +127,11 @@ class SourceBuilder:
         binds = (*self.workspace.site.containers.binds, str(work))
         job = Job(steps=(step,), resources=resources or Resources(), binds=binds, folder=folder)
         self.context.progress.note(f"building {source.name}, {source.variant}; the logs are in {folder.path}")
+        log = folder.stdout
         with limit_cores(jobs if here else None):
-            outcome = run_job(job, self.workspace, here=here, watch=lambda: _last_line(folder.stdout))
+            outcome = run_job(job, self.workspace, here=here, watch=lambda: process.tail(read_end(log), lines=1)[:50])
         if outcome.state != "COMPLETED":
-            errors = _first_errors(f"{read_end(folder.stdout)}\n{read_end(folder.stderr)}")
+            errors = _first_errors(f"{read_end(log)}\n{read_end(folder.stderr)}")
             raise HpcenvError(
                 f"the build of {source.name} ended as {outcome.state}:\n{errors}",
                 fix=f"the whole log is in {folder.path}; tools that it lacks go under the build's `conda` or `pip`",
@@ -176,10 +177,6 @@ def _first_errors(log: str) -> str:
     """The log from its first error on. A compiler's error comes long before the end."""
     match = re.search(r"^.*(\S+:\d+:(\d+:)? (fatal )?error|\w+Error: )", log, re.MULTILINE)
     return "\n".join(log[match.start() :].splitlines()[:12]) if match else process.tail(log)
-
-
-def _last_line(log: Path) -> str:
-    return process.tail(read_end(log), lines=1)[:50]
 
 
 def _build_requirements(tree: Path) -> Iterator[str]:

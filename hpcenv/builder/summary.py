@@ -1,20 +1,13 @@
-"""Describe a build for `list`, `info` and the commands that make one, and a build spec for `create --dry-run`."""
+"""Describe a build for `list`, `info` and the commands that make one."""
 
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
-from hpcenv.errors import InputError
-from hpcenv.planner.modules import can_look_up_modules, resolve_modules
-from hpcenv.redact import without_credentials
 from hpcenv.spec.build import Build
-from hpcenv.spec.build_spec import PackageSpec
-from hpcenv.spec.conda_spec import CondaSpec
-from hpcenv.spec.packages import Manager, Package, Request, changes
-from hpcenv.spec.recipe import Recipe
+from hpcenv.spec.packages import Package, changes
 from hpcenv.spec.report import Report
-from hpcenv.spec.results import BuildSummary, Environment, EnvironmentSummary, Plan, Verdict
+from hpcenv.spec.results import BuildSummary, Environment, EnvironmentSummary, Verdict
 from hpcenv.store.reports import Reports
 from hpcenv.workspace import Workspace
 
@@ -105,50 +98,3 @@ def _later_driver(report: Report, workspace: Workspace) -> str | None:
     # The nodes of one `verify --each-node` may differ without anything having changed.
     later = [seen for seen in alike if seen.created > report.created and seen.source == "probe"]
     return max(later, key=lambda seen: seen.created).driver if later else None
-
-
-def preview(spec: PackageSpec, workspace: Workspace, *, modules_given: bool) -> Plan:
-    recipe = spec.recipe
-    request = Request.model_validate_json(without_credentials(recipe.request.model_dump_json()))
-    if recipe.pins:
-        packages = [package.summary() for package in recipe.pins.packages]
-    else:
-        packages = [_as_asked(line, "conda") for line in request.conda]
-        packages += [_as_asked(line, "pip") for line in request.pip]
-        packages += [Package(name=url, version="*", manager="pip") for url in request.direct]
-        packages += [Package(name=url, version="editable", manager="pip") for url in request.editable]
-        packages += [Package(name=source.name, version="from source", manager="pip") for source in recipe.sources]
-    return Plan(
-        name=spec.name,
-        kind="conda",
-        path=workspace.builds.root,
-        pinned=recipe.pins is not None,
-        request=request,
-        packed=spec.pack,
-        sources=tuple(source.name for source in recipe.sources),
-        aim=recipe.aim,
-        cuda=recipe.cuda,
-        modules=_full_module_names(recipe, workspace, named_by_user=modules_given),
-        packages=tuple(packages),
-    )
-
-
-def _as_asked(line: str, manager: Manager) -> Package:
-    spec = CondaSpec.parse(line)
-    without_extras = re.sub(r"^\[.*?\]", "", spec.constraint).strip()
-    return Package(name=spec.name, version=without_extras or "*", manager=manager)
-
-
-def _full_module_names(recipe: Recipe, workspace: Workspace, *, named_by_user: bool) -> tuple[str, ...]:
-    """Look the modules up if possible. A plan may be made away from the cluster that its profile describes."""
-    if recipe.modules and not can_look_up_modules(workspace.site):
-        workspace.progress.warn("the modules were not looked up, since there is no module system here")
-        return recipe.modules
-    try:
-        setup = resolve_modules(recipe, workspace.site, workspace.progress)
-    except InputError as error:
-        if named_by_user:
-            raise
-        workspace.progress.warn(f"on this machine `create` would stop: {error.message}")
-        return recipe.modules
-    return setup.load if setup else ()

@@ -9,10 +9,7 @@ from packaging.utils import canonicalize_name
 from hpcenv.cuda.module_names import is_cuda_module
 from hpcenv.cuda.tables import has_wheel, stacks_of
 from hpcenv.spec.conda_spec import spec_name
-from hpcenv.spec.frameworks import (
-    FRAMEWORK_PACKAGES,
-    GPU_PREFIXES,
-)
+from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES, GPU_PREFIXES
 from hpcenv.spec.packages import Framework, Package, Request, framework_among
 from hpcenv.spec.recipe import CudaSource
 from hpcenv.spec.versions import at_least, release

@@ -8,7 +8,6 @@ from hpcenv.cuda.targets import flags_for
 from hpcenv.errors import HpcenvError
 from hpcenv.planner.targets import targets_for
 from hpcenv.progress import Progress
-from hpcenv.provision import existing
 from hpcenv.provision.prefix.integrity import require_intact
 from hpcenv.spec.build import Build
 from hpcenv.spec.report import Check
@@ -44,6 +43,9 @@ def check_fit(
 
 def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
     """The build for a job. It must be intact, and fit some node that the request could get."""
+    # Imported late, so that a `create` with nothing to do is quick.
+    from hpcenv.provision import existing
+
     gpu = bool(request and request.gpu_request())
     build = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu)
     require_intact(build, workspace.builds, "folders")

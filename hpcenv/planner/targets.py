@@ -38,22 +38,18 @@ def imagined_target(
         return Target.model_validate({**facts, "has_gpu": bool(gpu or driver), "imagined": True})
     except ValidationError as error:
         problem = error.errors()[0]
-        raise InputError(
-            f"{problem['loc'][0]}: {plain_message(problem)}", fix="write it as the node reports it"
-        ) from None
+        raise InputError(f"{problem['loc'][0]}: {plain_message(problem)}", fix="use the node's own value") from None
 
 
 def _this_machine(*, gpu: bool) -> Target:
-    # Imported late, for the sake of a `create` that has nothing to do.
-    from hpcenv.cuda import smi
+    card = Target(name="", has_gpu=False, imagined=True)
+    if gpu:
+        # Imported late, so that a `create` with nothing to do is quick.
+        from hpcenv.cuda import smi
 
-    reading = smi.read_here() if gpu else None
-    if reading and reading.gpus:
-        card = imagined_target(gpu=reading.gpus[0].name, driver=reading.driver_version)
-    else:
-        card = Target(name="", has_gpu=False, imagined=True)
-    here = {"name": "this machine", "glibc": platform.libc_ver()[1] or None, "architecture": platform.machine()}
-    return card.model_copy(update=here)
+        if (reading := smi.read_here()) and reading.gpus:
+            card = imagined_target(gpu=reading.gpus[0].name, driver=reading.driver_version)
+    return card.replace(name="this machine", glibc=platform.libc_ver()[1] or None, architecture=platform.machine())
 
 
 def find_targets(workspace: Workspace, resources: Resources, *, gpu: bool) -> list[Target]:

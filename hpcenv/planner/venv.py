@@ -75,6 +75,4 @@ def _pypi_specifier(spec: str) -> str:
     try:
         return str(SpecifierSet("" if versions in ("*", "=*") else versions))
     except InvalidSpecifier:
-        raise InputError(
-            f"{spec!r} cannot be written for PyPI, and this site bans conda", fix="move it under pip:"
-        ) from None
+        raise InputError(f"{spec!r} has no PyPI form, and this site bans conda", fix="move it under pip:") from None

@@ -35,8 +35,9 @@ def is_current(stored: str) -> bool:
 
 def _overrides_checksum() -> str:
     # Every file counts, since an override may include any other.
-    paths = [path for folder in folders.search_path()[:-1] for path in sorted(folder.glob("templates/**/*"))]
-    contents = [
-        os.fsencode(path.name) + path.read_bytes() for path in paths if os.access(path, os.R_OK) and path.is_file()
-    ]
-    return f"{zlib.crc32(b''.join(contents)):08x}" if contents else ""
+    contents = b""
+    for folder in folders.search_path()[:-1]:
+        for path in sorted(folder.glob("templates/**/*")) if os.path.isdir(folder / "templates") else ():
+            if path.is_file() and os.access(path, os.R_OK):
+                contents += os.fsencode(path.name) + path.read_bytes()
+    return f"{zlib.crc32(contents):08x}" if contents else ""

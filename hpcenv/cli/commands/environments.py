@@ -82,8 +82,7 @@ def lock(
 
 
 def export(
-    name: options.Name,
-    output: Annotated[str, option("FILE", "The file to write, such as NAME.tar.", "-o", "--output")],
+    name: options.Name, output: Annotated[str, option("FILE", "The file to write, such as NAME.tar.", "-o", "--output")]
 ) -> None:
     """Save an environment and its packages as one file."""
     written = hpcenv.export_environment(name, output, **site_and_progress())

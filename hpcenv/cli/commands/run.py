@@ -44,8 +44,7 @@ def module(
 
 
 def kernel(
-    name: options.Name,
-    display_name: Annotated[str | None, option("TEXT", "The name that Jupyter shows.")] = None,
+    name: options.Name, display_name: Annotated[str | None, option("TEXT", "The name that Jupyter shows.")] = None
 ) -> None:
     """Add an environment to Jupyter as a kernel."""
     written = hpcenv.register_kernel(name, title=display_name, **site_and_progress())
