@@ -11,7 +11,8 @@ MAX_BYTES = 1 << 20
 CHECK_FILE = "check that this is the right file"
 # latin_1 reads the five bytes that Python's cp1252 refuses and Windows accepts, as in a Shift-JIS comment.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
-_BINARY_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+# UTF-16 with no BOM shows its byte order by the NUL in its first letter. The library guesses it wrong in short files.
+_ENCODINGS_BY_FIRST_NUL = {0: ["utf_32", "utf_16_be"], 1: ["utf_16_le"]}
 
 
 def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
@@ -25,21 +26,21 @@ def read_text(path: Path, *, max_bytes: int = MAX_BYTES) -> str:
         raise InputError(f"{path} is larger than {max_bytes >> 20} MiB", fix=CHECK_FILE)
     text = decode(data)
     if text is None:
-        raise InputError(f"{path} is not a text file in a known encoding", fix=f"{CHECK_FILE}; save it as UTF-8")
+        raise InputError(f"{path} is not a text file, or it mixes encodings", fix=f"{CHECK_FILE}; save it as UTF-8")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def detect_encoding(data: bytes) -> CharsetMatch | None:
     """Find the encoding of `data`: the one that its BOM names, or else UTF-8, or else Windows-1252."""
+    encodings = _ENCODINGS_BY_FIRST_NUL.get(data.find(0), _ENCODINGS)
     # The sample is empty, because the library would otherwise reject valid text that does not look like prose.
-    return from_bytes(data, cp_isolation=_ENCODINGS, steps=1, chunk_size=0, preemptive_behaviour=False).best()
+    return from_bytes(data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False).best()
 
 
 def decode(data: bytes) -> str | None:
     """The text in `data`, or None if it is binary."""
     match = detect_encoding(data)
-    if match is None or ("\0" in str(match) and _BINARY_CHARACTER.search(str(match))):
+    if match is None or "\0" in str(match).rstrip("\0"):
         return None
-    # UTF-16 with no BOM, as PowerShell's >> adds to a file, has a NUL beside each Latin letter.
-    # The other control characters come from latin_1, and YAML refuses them even in a comment.
+    # NULs pad the end of some files. The other control characters come from latin_1, and YAML refuses them.
     return re.sub(r"[\0\x80-\x9f]", "", str(match))

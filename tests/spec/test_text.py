@@ -4,6 +4,7 @@ import gzip
 
 import pytest
 
+from hpcenv.errors import InputError
 from hpcenv.spec.recipe import load_recipe
 from hpcenv.spec.text import decode
 
@@ -19,8 +20,26 @@ def test_short_latin_text_is_read(encoding):
     assert decode("six # é\n".encode(encoding)) == "six # é\n"
 
 
-def test_a_line_that_powershell_added_is_read():
-    assert decode(b"numpy\n" + "six\n".encode("utf-16-le")) == "numpy\nsix\n"
+@pytest.mark.parametrize("text", ["six", "# café — José\nsix\n", "AUTHOR: José Müller €\n", "DATA: 数据\n", "# 🙂\n"])
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_no_bom_keeps_every_character(text, encoding):
+    assert decode(text.encode(encoding)) == text
+
+
+def test_windows_punctuation_is_kept():
+    assert decode("A: “5 €” — é\n".encode("cp1252")) == "A: “5 €” — é\n"
+
+
+@pytest.mark.parametrize("count", [1, 2, 500])
+def test_nuls_at_the_end_are_dropped(count):
+    assert decode(b"six\n" + b"\0" * count) == "six\n"
+
+
+def test_a_line_that_powershell_added_in_utf16_is_refused(tmp_path):
+    path = tmp_path / "requirements.txt"
+    path.write_bytes(b"numpy\n" + "six  # 5 €\n".encode("utf-16-le"))
+    with pytest.raises(InputError, match="mixes encodings"):
+        load_recipe(path)
 
 
 def test_a_compressed_file_is_not_text():
