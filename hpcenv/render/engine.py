@@ -1,5 +1,6 @@
 """Jinja, set up so that a template cannot forget to quote."""
 
+import traceback
 from typing import Any
 
 from hpcenv import folders
@@ -52,7 +53,8 @@ def _render(template: str, values: dict[str, Any], **escaping: Any) -> str:
     try:
         return environment.get_template(template).render(values)
     except jinja2.TemplateError as error:
-        where = f"{error.filename}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else template
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.endswith(".j2")]
+        where = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else template
         raise InputError(
             f"{where}: {error.message}", fix="correct your own copy of the template, or delete it to use hpcenv's"
         ) from None

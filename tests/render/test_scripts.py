@@ -102,6 +102,12 @@ def test_a_users_template_overrides_the_shipped_one(write):
         job_script(job)
 
 
+def test_an_error_names_the_template_that_has_it(write, prefix):
+    write("config/hpcenv/templates/activation.sh.j2", "true\n{{ nothing }}")
+    with pytest.raises(InputError, match=r"config/hpcenv/templates/activation\.sh\.j2:2: 'nothing' is undefined"):
+        job_script(Job(steps=(Step(command=("true",), build=container_build(prefix, program="apptainer")),)))
+
+
 def test_signals_reach_the_command_and_its_status_is_kept(prefix):
     program = """if True:
         import signal, sys, time
