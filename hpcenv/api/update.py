@@ -98,7 +98,7 @@ def rollback(
         wanted = known[earlier.pop()]
     else:
         later = [build_id for build_id in known if build_id != pointer.build]
-        fix = f"choose a later one with --to {later[-1]}" if later else "`hpcenv create` or `hpcenv add` makes another"
+        fix = f"choose a later one with --to {later[-1]}" if later else "`hpcenv create` or `add` makes a new build"
         raise InputError(f"{name} has no earlier build", fix=fix)
     spec = workspace.stored_spec(wanted)
     choose_place(spec.recipe if spec else Recipe(name=name), workspace.site, options)

@@ -16,7 +16,7 @@ from hpcenv.provision.worker import Message
 from hpcenv.redact import without_credentials
 from hpcenv.spec.packages import Artifact
 
-NETWORK_FIX = "check the channel's name and the network; behind a firewall, set mirrors.conda in the site profile"
+NETWORK_FIX = "check the channel's name, your proxy and conda's `ssl_verify`; behind a firewall, set mirrors.conda"
 
 
 def ask_rattler(verb: str, request: Message, context: InstallContext, watch: Watcher | None = None) -> Any:

@@ -123,7 +123,7 @@ class Uv:
         elif "Hash mismatch" in output:
             fix = "the file is not the one in the lock: try again; if it fails again, tell the mirror's owner"
         else:
-            fix = "check the network; behind a firewall, set mirrors.pypi in the site profile"
+            fix = "check the network, your proxy and pip's `cert`; behind a firewall, set mirrors.pypi in the profile"
         return space.shortage_in(output) or HpcenvError(f"cannot install the PyPI packages:\n{reason}", fix=fix)
 
     def _absent(self, requirement: str) -> str:
