@@ -10,14 +10,14 @@ from packaging.utils import canonicalize_name
 from hpcenv.builder import project
 from hpcenv.builder.launchers import refresh_launchers
 from hpcenv.builder.pipeline import InstallOptions, choose_place, install, rebuild
-from hpcenv.builder.project_edit import ProjectEditor
+from hpcenv.builder.project_edit import editing_project
 from hpcenv.builder.stored_proof import complete_proof
 from hpcenv.builder.summary import describe
 from hpcenv.errors import HpcenvError, InputError, suggest
+from hpcenv.planner.project import path_of
 from hpcenv.planner.project_lock import own_urls
 from hpcenv.planner.stored import plan_addition, plan_removal, plan_upgrade, require_asked, require_installed
 from hpcenv.progress import Progress
-from hpcenv.provision.downloads import local_path
 from hpcenv.provision.prefix.integrity import find_damage
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import PackageSpec
@@ -46,9 +46,11 @@ def lock(
     path = path / LOCK_NAME if path and path.is_dir() else path
     link = workspace.projects.link_of(name)
     if link and is_project and (output is None or (path and path.resolve() == link.folder / LOCK_NAME)):
-        if workspace.projects.changed_files(name) or link.build != workspace.build_of(name).id:
-            project.bring_up_to_date(name, link, workspace)
-        path = project.write_lock(name, workspace.projects.link_of(name) or link, workspace)
+        with workspace.projects.changing(name, workspace.progress):
+            link = workspace.projects.link_of(name) or link
+            if workspace.projects.changed_files(name) or link.build != workspace.build_of(name).id:
+                project.bring_up_to_date(name, link, workspace)
+            path = project.write_lock(name, workspace.projects.link_of(name) or link, workspace)
         return Written(name=name, file=path, text=path.read_text())
     build = workspace.build_of(name)
     pins = workspace.required_spec(build).recipe.pins
@@ -60,9 +62,7 @@ def lock(
     text = workspace.builds.layout_of(name).lock(build.id).read_text()
     folder = (path.absolute().parent if path else Path()).resolve()
     inside = [
-        url
-        for url in own_urls(pins.request)
-        if url.startswith(folder.as_uri()) and local_path(url.partition("[")[0]).is_relative_to(folder)
+        url for url in own_urls(pins.request) if url.startswith(folder.as_uri()) and path_of(url).is_relative_to(folder)
     ]
     text = lock_paths.relative(text, folder, inside)
     if local := [
@@ -102,7 +102,8 @@ def add(
     build, spec = _changeable(name, workspace)
     _require_list(packages, f"add {name} scipy 'pandas<2'")
     if name == ".":
-        return ProjectEditor(workspace, resources, as_job=as_job).add(packages, manager)
+        with editing_project(workspace, resources, as_job=as_job) as editor:
+            return editor.add(packages, manager)
     draft = plan_addition(spec, packages, manager, workspace)
     made = install(draft, workspace, InstallOptions(resources, as_job, update=Update(starts_from=build.id)))
     _note_file_is_unchanged(made, "add", workspace)
@@ -123,7 +124,8 @@ def uninstall(
     build, spec = _changeable(name, workspace)
     _require_list(packages, f"uninstall {name} scipy")
     if name == ".":
-        made = ProjectEditor(workspace, resources, as_job=as_job).uninstall(packages)
+        with editing_project(workspace, resources, as_job=as_job) as editor:
+            made = editor.uninstall(packages)
     else:
         draft = plan_removal(spec, require_asked(packages, spec.recipe, build, name), workspace)
         made = install(draft, workspace, InstallOptions(resources, as_job, update=Update(starts_from=build.id)))
@@ -154,7 +156,8 @@ def upgrade(
         _require_list(packages, f"upgrade {name} scipy")
         require_installed(packages, build)
     if name == ".":
-        made = ProjectEditor(workspace, resources, as_job=as_job).upgrade(packages)
+        with editing_project(workspace, resources, as_job=as_job) as editor:
+            made = editor.upgrade(packages)
     else:
         update = Update(starts_from=build.id)
         options = InstallOptions(resources, as_job, update=update, solves_again=True, keeps_equal_build=True)

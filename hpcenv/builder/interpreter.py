@@ -16,6 +16,13 @@ hpcenv_build='"build": *"([^"]+)"'
 [[ $(<{pointer}) =~ $hpcenv_build ]] || exit 1
 # shellcheck source=/dev/null
 . {records}/"${{BASH_REMATCH[1]}}"/activate.sh || exit
+while IFS= read -r hpcenv_line; do
+    if [[ $hpcenv_line == *': FAILED' ]]; then
+        echo "warning: ${{hpcenv_line%: FAILED}} has changed since {name} was made;" \\
+            'to update it, run `hpcenv create .` there' >&2
+        break
+    fi
+done <<<"$(LC_ALL=C sha256sum --check {sums} 2>/dev/null)"
 hpcenv_exec {python} "$@"
 """
 
@@ -26,9 +33,8 @@ def ensure_interpreter(build: Build, workspace: Workspace) -> Path | None:
         return None
     layout, path = workspace.builds.layout_of(build.name), workspace.layout.interpreter(build.name)
     pointer, records = shell(str(layout.name_file(build.name))), shell(str(layout.records))
-    text = _SCRIPT.format(
-        name=build.name, pointer=pointer, records=records, python=shell(os.path.basename(build.python))
-    )
+    python, sums = shell(os.path.basename(build.python)), shell(str(layout.project_sums(build.name)))
+    text = _SCRIPT.format(name=build.name, pointer=pointer, records=records, python=python, sums=sums)
     with contextlib.suppress(OSError):
         if not (os.access(path, os.X_OK) and path.read_bytes() == os.fsencode(text)):
             files.write_atomically(path, text, durable=False)

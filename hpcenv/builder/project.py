@@ -96,12 +96,18 @@ def name_to_run(name: str, workspace: Workspace) -> str:
     if name != ".":
         return name
     name = workspace.projects.current_name()
+    if workspace.projects.changed_files(name) and not slurm.in_job():
+        with workspace.projects.changing(name, workspace.progress):
+            update_if_changed(name, workspace)
+    return name
+
+
+def update_if_changed(name: str, workspace: Workspace) -> None:
     link, changed = workspace.projects.link_of(name), workspace.projects.changed_files(name)
     # A node may have no network, and the tasks of an array would all update it at once.
     if link and changed and not slurm.in_job():
         workspace.progress.note(f"updating {name}, since {os.path.relpath(changed[0])} has changed")
         bring_up_to_date(name, link, workspace)
-    return name
 
 
 def lock_for(name: str, link: ProjectLink, workspace: Workspace) -> str:

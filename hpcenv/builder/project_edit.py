@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from hpcenv.builder import project
+from hpcenv.builder.file_changes import FileChanges
 from hpcenv.builder.launchers import refresh_launchers
 from hpcenv.errors import InputError
 from hpcenv.planner import checkout as checkouts
@@ -20,8 +21,7 @@ from hpcenv.spec.projects.editing import Edit, edited, name_in
 from hpcenv.spec.recipe import PackageRecipe
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Environment
-from hpcenv.spec.text import detect_encoding, read_text
-from hpcenv.store import files
+from hpcenv.spec.text import read_text
 from hpcenv.store.builds import Update
 from hpcenv.store.project_files import LOCK_NAME, is_lock
 from hpcenv.workspace import Workspace
@@ -30,10 +30,19 @@ _SOURCES = ("pixi.toml", "pyproject.toml")
 _OTHER_LOCKS = {"poetry.lock": "poetry lock", "pixi.lock": "pixi lock", "pylock.toml": "the tool that wrote it"}
 
 
+@contextlib.contextmanager
+def editing_project(workspace: Workspace, resources: Resources, *, as_job: bool) -> Iterator["ProjectEditor"]:
+    """An editor of the working folder's project, which no other command changes meanwhile."""
+    name = workspace.projects.current_name()
+    with workspace.projects.changing(name, workspace.progress):
+        project.update_if_changed(name, workspace)
+        yield ProjectEditor(name, workspace, resources, as_job=as_job)
+
+
 class ProjectEditor:
-    def __init__(self, workspace: Workspace, resources: Resources, *, as_job: bool) -> None:
+    def __init__(self, name: str, workspace: Workspace, resources: Resources, *, as_job: bool) -> None:
         self._workspace = workspace
-        self._name = project.name_to_run(".", workspace)
+        self._name = name
         link = workspace.projects.link_of(self._name)
         assert link is not None
         self._link: ProjectLink = link
@@ -47,8 +56,7 @@ class ProjectEditor:
             sources = [link.folder / name for name in _SOURCES if (link.folder / name).is_file()]
             self._source = self._file = next(iter(sources), self._file)
         self._recipe = self._read()
-        self._before: dict[Path, bytes | None] = {}
-        self._written: dict[Path, bytes] = {}
+        self._changes = FileChanges()
         self._added: set[str] = set()
         self._made: str | None = None
         packages = workspace.build_of(self._name).packages
@@ -122,37 +130,14 @@ class ProjectEditor:
             if is_asked and origin.is_file() and origin.resolve().is_relative_to(self._link.folder)
             else self._file
         )
-        data = path.read_bytes()
-        self._require_untouched()
         is_new = bool(edit.line and name_in(edit.line)) and not is_asked and not self._is_direct(edit.name)
         edit = dataclasses.replace(edit, python=self._python, is_new=is_new and edit.name not in self._added)
         self._added.add(edit.name)
-        text = edited(path, read_text(path), edit).replace("\n", "\r\n" if b"\r" in data else "\n")
-        match = detect_encoding(data)
-        encoding = match.encoding if match else "utf_8"
-        self._keep(path)
-        self._written[path.resolve()] = text.encode(
-            "utf_8_sig" if match and match.bom and encoding == "utf_8" else encoding
-        )
-        files.write_bytes_atomically(path.resolve(), self._written[path.resolve()])
+        self._changes.write(path, edited(path, read_text(path), edit))
 
     def _is_direct(self, name: str) -> bool:
         """Whether the project's file takes it from a folder or a URL."""
         return name in self._recipe.origins or name in map(name_in, self._recipe.request.direct)
-
-    def _touched(self) -> list[Path]:
-        """The files that hpcenv has changed, and that an editor or another command has changed since."""
-        return [path for path, data in self._written.items() if not path.exists() or path.read_bytes() != data]
-
-    def _require_untouched(self) -> None:
-        if touched := self._touched():
-            raise InputError(
-                f"{os.path.relpath(touched[0])} was changed while this command ran, and is left as it now is",
-                fix="check it, and run `hpcenv create .` and `hpcenv lock .`",
-            )
-
-    def _keep(self, path: Path) -> None:
-        self._before.setdefault(path.resolve(), path.read_bytes() if path.exists() else None)
 
     def _install(self, *, free: Sequence[str] | None) -> Environment:
         """Build from the changed file, keeping the current versions except the `free` ones. None frees all."""
@@ -175,21 +160,21 @@ class ProjectEditor:
 
     def _finish(self, made: Environment) -> Environment:
         workspace, folder = self._workspace, self._link.folder
-        self._require_untouched()
+        self._changes.require_untouched()
         has_uv_lock = (folder / "uv.lock").exists() and self._file.name == "pyproject.toml"
         if has_uv_lock:
             from hpcenv.provision.pypi.uv_lock import update_uv_lock
 
-            self._keep(folder / "uv.lock")
+            self._changes.remember(folder / "uv.lock")
             update_uv_lock(folder, workspace.required_spec(workspace.build_of(self._name)), made, workspace.context)
         if self._link.is_usual and (not has_uv_lock or (folder / LOCK_NAME).exists()):
-            self._keep(folder / LOCK_NAME)
+            self._changes.remember(folder / LOCK_NAME)
             project.write_lock(self._name, self._link, workspace)
         link = workspace.projects.link_of(self._name)
         if link:
             workspace.projects.save(self._name, link.replace(flags=self._link.flags))
             project.note_written(self._name, list(link.files), workspace)
-        written = [os.path.relpath(path) for path, before in self._before.items() if path.read_bytes() != before]
+        written = [os.path.relpath(path) for path in self._changes.changed()]
         workspace.progress.note(f"changed {' and '.join(written)}" if written else "no file of the project has changed")
         for name, command in _OTHER_LOCKS.items():
             if written and (folder / name).exists():
@@ -203,14 +188,7 @@ class ProjectEditor:
         try:
             yield
         except BaseException:
-            touched = self._touched()
-            for path, data in self._before.items():
-                if path in touched:
-                    continue
-                if data is None:
-                    path.unlink(missing_ok=True)
-                elif path.read_bytes() != data:
-                    files.write_bytes_atomically(path, data)
+            is_undone = self._changes.undo()
             link = workspace.projects.link_of(self._name)
             # Another command's build stays.
             if link and self._made and self._made != pointer.build and builds.pointer(self._name).build == self._made:
@@ -220,7 +198,7 @@ class ProjectEditor:
                 refresh_launchers(self._name, workspace)
             if link is None or builds.pointer(self._name).build == pointer.build:
                 workspace.projects.save(self._name, self._link)
-            if self._before and not touched:
+            if self._changes and is_undone:
                 workspace.progress.note("the project's files and its environment are as they were")
             raise
 

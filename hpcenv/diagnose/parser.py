@@ -63,6 +63,7 @@ _KINDS = tuple(
 )
 _SAYS_NOTHING = re.compile(
     r"\*\*\* STEP |Terminating (StepId|job step)|Exceeded \w+ memory limit at some point"
+    # Many scripts print nvidia-smi first, and go on without it.
     r"|nvidia-smi: (command )?not found"
     # Importing DeepSpeed tries to link these, to see which of its optional parts it can build.
     r"|compiler_compat/ld: (cannot find -l(aio|cufile)|\S*libcufile)|libcufile\S*: undefined reference|^collect2: error"

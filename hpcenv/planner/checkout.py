@@ -8,9 +8,8 @@ from pathlib import Path
 
 from hpcenv.errors import InputError
 from hpcenv.planner import project_lock
-from hpcenv.planner.project import load_packages, packaging_files
+from hpcenv.planner.project import load_packages, packaging_files, path_of
 from hpcenv.provision.conda.platforms import this_platform
-from hpcenv.provision.downloads import local_path
 from hpcenv.spec import projects
 from hpcenv.spec.packages import Solution
 from hpcenv.spec.project_link import LockedSource, PackageChoices
@@ -225,6 +224,6 @@ def _other_folder(name: str, folder: Path, workspace: Workspace) -> Path | None:
     # The first release recorded no project, but a build tells by the folders that it uses in place.
     spec = workspace.stored_spec(workspace.builds.current(name))
     urls = spec.recipe.request.editable if spec and spec.recipe.request else ()
-    used = [local_path(url.partition("[")[0]).resolve() for url in urls]
+    used = [path_of(url).resolve() for url in urls]
     is_ours = any(path.is_relative_to(folder) for path in used)
     return next((path for path in used if path.exists() and not is_ours and projects.source_in(path)), None)

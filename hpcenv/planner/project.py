@@ -81,7 +81,7 @@ def fingerprints(recipe: PackageRecipe) -> tuple[str, ...]:
     paths = []
     # Pins have the hashes of these.
     if not recipe.pins:
-        paths += [_path_of(url) for url in recipe.request.local_urls()]
+        paths += [path_of(url) for url in recipe.request.local_urls()]
         paths += [source.path for source in recipe.sources if source.path]
     return tuple(git.fingerprint(path) for path in [*paths, *packaging_files(recipe)] if path.exists())
 
@@ -89,10 +89,10 @@ def fingerprints(recipe: PackageRecipe) -> tuple[str, ...]:
 def packaging_files(recipe: PackageRecipe) -> list[Path]:
     """Where the editable folders may list their dependencies and programs."""
     names = ("pyproject.toml", "setup.py", "setup.cfg")
-    return [_path_of(url) / name for url in recipe.request.editable for name in names]
+    return [path_of(url) / name for url in recipe.request.editable for name in names]
 
 
-def _path_of(url_with_extras: str) -> Path:
+def path_of(url_with_extras: str) -> Path:
     return local_path(re.sub(r"\[.*\]$", "", url_with_extras))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hpcenv.planner.project import packaging_files
+from hpcenv.planner.project import packaging_files, path_of
 from hpcenv.redact import redacted
 from hpcenv.spec.conda_spec import CondaSpec, spec_name
 from hpcenv.spec.markers import MarkerTarget
@@ -72,8 +72,8 @@ def why_unsatisfied(recipe: PackageRecipe, solution: Solution) -> str | None:
         ):
             lacking.append(line)
     lacking += [spec for spec in request.conda if not _allows(spec, versions.get(canonicalize_name(spec_name(spec))))]
-    folders = {package.url for package in solution.packages if package.editable}
-    lacking += [f"-e {url}" for url in request.editable if url.partition("[")[0] not in folders]
+    folders = {path_of(package.url or "") for package in solution.packages if package.editable}
+    lacking += [f"-e {url}" for url in request.editable if path_of(url) not in folders]
     return f"{Path(recipe.files[0]).name} asks for {_first_few(lacking)}" if lacking else None
 
 

@@ -25,6 +25,12 @@ class Layout:
     def project_file(self, name: str) -> Path:
         return self.projects / f"{name}.json"
 
+    def project_sums(self, name: str) -> Path:
+        return self.projects / f".{name}.sha256"
+
+    def project_in_use(self, name: str) -> Path:
+        return self.projects / f".{name}.changing"
+
     def interpreter(self, name: str) -> Path:
         return self.home / "interpreters" / name / "bin" / "python"
 

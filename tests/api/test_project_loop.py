@@ -2,17 +2,20 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import hpcenv
 from hpcenv.builder import project as builder
-from hpcenv.planner.checkout import load
+from hpcenv.planner.checkout import load, read_checkout
 from hpcenv.planner.project_lock import describe_source
 from hpcenv.spec.project_link import PackageChoices
+from hpcenv.workspace import Workspace
 from tests.channel import write_channel
 from tests.conftest import PACKAGES
 
@@ -200,3 +203,25 @@ def test_a_lock_follows_the_packaging_of_an_editable_folder(tmp_path, write):
 def test_a_file_keeps_its_own_name_beside_one_that_was_given(mirror, write):
     file = write("one/environment.yml", FILE)
     assert [hpcenv.create(file, name=name).name for name in ("tool-gpu", None)] == ["tool-gpu", "tool"]
+
+
+def test_commands_at_once_take_turns(project):
+    commands = [("add", ".", f"filler{number}") for number in range(3)] + [("run", ".", "--", "greet")]
+    with ThreadPoolExecutor(4) as pool:
+        errors = [result.stderr for result in pool.map(lambda command: real(*command), commands)]
+    assert any("waiting for process" in error for error in errors)
+    assert {"filler0", "filler1", "filler2"} <= set(versions())
+    assert Path("environment.yml").read_text().count("filler") == 3
+    assert hpcenv.create(".", locked=True).changes is None
+
+
+def test_a_killed_command_holds_up_no_other(project, home):
+    (home / "projects/.tool.changing").write_text(f"{socket.gethostname()} {os.getpid()} 1")
+    assert "waiting" not in real("add", ".", "filler1").stderr
+
+
+def test_a_new_date_does_not_keep_the_locks_versions(project, cli):
+    hpcenv.lock(".")
+    recipe = read_checkout(".", None, PackageChoices(as_of="2020-01-01"), Workspace(), solve=False, locked=False).recipe
+    assert "--as-of 2020-01-01" in recipe.stale_lock
+    assert recipe.preferred is None

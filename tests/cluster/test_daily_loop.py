@@ -88,3 +88,47 @@ def test_add_keeps_uvs_own_lock_up_to_date(user, plain):
     assert not (user.folder / "conda-lock.yml").exists()
     assert user.json("create", ".", "--locked")["build"] == made["build"]
     user.json("remove", ".")
+
+
+def test_the_interpreter_warns_while_the_projects_file_differs(author):
+    python, file = author.json("info", ".")["python"], author.folder / "pyproject.toml"
+    text = file.read_text()
+    author.write("pyproject.toml", text.replace('"submitit"', '"submitit<1.5"'))
+    assert f"{file} has changed since lite was made" in author.shell(python, "-c", "pass").stderr
+    author.write("pyproject.toml", text)
+    assert author.shell(python, "-c", "pass").stderr == ""
+
+
+def managers(environment):
+    return {package["name"]: package["manager"] for package in environment["packages"]}
+
+
+def test_no_extra_is_remembered_although_the_lock_has_one(user, plain):
+    project = '[project]\nname = "ex"\nversion = "0"\ndependencies = ["six"]\noptional-dependencies.more = ["idna"]\n'
+    user.write("pyproject.toml", project)
+    assert "idna" in managers(user.json("create", ".", "--extra", "more"))
+    user.hpcenv("lock", ".")
+    assert "idna" not in managers(user.json("create", ".", "--extra", "none"))
+    assert "idna" not in managers(user.json("create", "."))
+    user.json("remove", ".")
+
+
+def test_add_with_pip_moves_a_package_from_conda(user, plain):
+    user.write("environment.yml", "name: moved\ndependencies:\n  - python=3.12\n  - six\n")
+    user.json("create", ".")
+    assert managers(user.json("add", ".", "--pip", "six"))["six"] == "pip"
+    assert (user.folder / "environment.yml").read_text().count("six") == 1
+    user.json("remove", ".")
+
+
+def test_an_editable_folders_new_dependency_is_installed_under_a_lock(user, plain):
+    lib = PYPROJECT.replace('"submitit", "hydra-core", "hydra-submitit-launcher"', "{}")
+    lib = lib.replace('version = "0.1"', 'version = "0.1"\ndescription = "a"')
+    user.write("requirements.txt", "-e ./lib\n")
+    user.write("lib/lite.py", "")
+    user.write("lib/pyproject.toml", lib.format(""))
+    user.json("create", ".", "--name", "with-lib")
+    user.hpcenv("lock", ".")
+    user.write("lib/pyproject.toml", lib.format('"six"'))
+    assert user.python(".", "import six; print('yes')") == "yes"
+    user.json("remove", ".")
