@@ -15,11 +15,12 @@ from packaging.version import Version
 
 from hpcenv.cuda import companions, fit, needs, wheels
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.planner import exact, holds
+from hpcenv.planner import conda_torch, exact, holds
 from hpcenv.planner.draft import Draft, Notes
 from hpcenv.planner.fit import first_failure
 from hpcenv.planner.steps import Knowledge
 from hpcenv.provision.prefix.forecast import Forecast
+from hpcenv.provision.prefix.prebuilt import report_prebuilt
 from hpcenv.provision.pypi.uv import SourceBuildError
 from hpcenv.spec.build_spec import Found, PackageSpec
 from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES
@@ -95,11 +96,12 @@ class Search:
 
     def run(self) -> Candidate:
         newest = self._solve_open()
-        if unnamed := exact.unnamed_frameworks(newest.spec.recipe, newest.solution):
+        unnamed = exact.unnamed_frameworks(newest.spec.recipe, newest.solution)
+        if unnamed := unnamed or conda_torch.unnamed_companions(newest.spec.recipe, newest.solution):
             self._name(unnamed, newest.solution)
             newest = self._solve_open()
         self._limit_to(newest)
-        best = self._choose(newest)
+        best = self._with_prebuilt(self._choose(newest))
         self._explain_changes(newest, best)
         self._reasons.extend(best.notes)
         if not best.misfits:
@@ -250,6 +252,16 @@ class Search:
             if version := versions.get(hold.package):
                 candidate.notes.note(f"took {hold.package} {version}, since {hold.reason}")
         return candidate
+
+    def _with_prebuilt(self, best: Candidate) -> Candidate:
+        """Name what conda provides in place of a source build, and add to the spec what only solving can show."""
+        recipe, conda = best.spec.recipe, best.solution.request.conda
+        for spec in conda:
+            if spec not in recipe.request.conda:
+                reason = "PyPI has no wheel of it for this Python, and its source does not build"
+                best.notes.note(f"taking {spec} from conda, since {reason}")
+        report_prebuilt(recipe.request, best.solution.of("conda"), best.notes)
+        return replace(best, spec=best.spec.replace(recipe=recipe.with_request(conda=conda)))
 
     def _explain_changes(self, newest: Candidate, best: Candidate) -> None:
         """Name the packages that the framework's release has moved."""

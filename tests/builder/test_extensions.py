@@ -109,6 +109,9 @@ def packages(tmp_path_factory):
         files = torch_files(version, None, f"{SITE}/") | installed_by_conda("torch", version)
         conda[f"pytorch {version}"] = (["python"], files)
     conda["pytorch_scatter 1.0"] = (["pytorch 2.7.*"], installed_by_conda("torch_scatter", "1.0"))
+    conda["video 1.0"] = (["python"], installed_by_conda("video", "1.0") | {f"{SITE}/video.py": ""})
+    conda["sound 2.0"] = (["python"], installed_by_conda("sound", "2.0"))
+    conda["namesake 1.0"] = ([], {"bin/namesake": ""})
     write_channel(folder / "conda-forge", _PACKAGES | conda)
     index = folder / "simple"
     for name in ("tiny", "helper", "wheel", "packaging", "ninja"):
@@ -119,6 +122,8 @@ def packages(tmp_path_factory):
     publish_setuptools(index)
     publish_source(index, "torch-scatter")
     publish_source(index, "declares", {"pyproject.toml": '[build-system]\nrequires = ["setuptools", "torch"]'})
+    for name in ("video", "sound", "namesake"):
+        publish_source(index, name, {"setup.py": "raise SystemExit('pkg-config could not find libraries')"})
     with serving(folder) as url:
         yield url
 
@@ -202,6 +207,36 @@ def test_condas_build_is_taken_only_for_its_own_pytorch(create):
     assert create("torch-scatter", conda=["pytorch"], flags=["--solve"]).status == 0
     assert "pytorch_scatter" not in versions()
     assert facts()["torch"] == "2.8.0"
+
+
+def test_a_dry_run_says_that_it_takes_condas_build(create):
+    answer = create("torch-scatter", conda=["pytorch=2.7"], flags=["--dry-run", "--resolve"])
+    assert answer.err.count("taking torch-scatter from conda") == 1
+
+
+def test_a_pin_that_does_not_build_comes_from_conda(create, cli):
+    assert "taking video==1.0 from conda" in create("video==1.0", "tiny").err
+    assert {package.name: package.manager for package in hpcenv.info("env").packages}["video"] == "conda"
+    assert "already there" in create("video==1.0", "tiny").err
+    assert cli("add", "env", "--pip", "helper").status == 0
+    assert versions()["video"] == "1.0"
+    assert cli("uninstall", "env", "video").status == 0
+    assert "video" not in versions()
+
+
+@pytest.mark.parametrize("pin", ["sound==1.0", "namesake==1.0"])
+def test_another_version_or_project_on_conda_is_not_taken(create, pin):
+    answer = create(pin, flags=["--dry-run", "--resolve"])
+    assert answer.status == 1
+    assert "pkg-config could not find libraries" in answer.err
+    assert f"conda-forge has no {pin}" in answer.err
+
+
+@pytest.mark.parametrize("lines", [["video"], ["video==1.0", "--no-binary video"]])
+def test_only_a_pin_that_allows_a_binary_comes_from_conda(create, lines):
+    answer = create(*lines, flags=["--dry-run", "--resolve"])
+    assert answer.status == 1
+    assert "pkg-config could not find libraries" in answer.err
 
 
 def test_a_failure_names_its_cause(create, tmp_path):

@@ -5,6 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from hpcenv.errors import InputError
 from hpcenv.provision.conda import channels
 from hpcenv.provision.conda.install import install_conda
@@ -14,7 +16,7 @@ from hpcenv.provision.file_cache import key_of
 from hpcenv.provision.prefix import contents
 from hpcenv.provision.prefix.outline import Outline
 from hpcenv.provision.prefix.populate import create_venv, no_python_error, with_constraints
-from hpcenv.provision.prefix.prebuilt import candidates, solve_conda
+from hpcenv.provision.prefix.prebuilt import candidates, same_version, solve_conda
 from hpcenv.provision.pypi.solve import locate_pins, preview_pypi
 from hpcenv.provision.pypi.source_facts import Metadata
 from hpcenv.provision.pypi.uv import SourceBuildError, Uv
@@ -34,9 +36,47 @@ class Forecast:
         self._outlines: dict[str, Outline] = {}
         self._wheels: dict[str, list[Artifact] | InputError] = {}
         self._metadata: dict[str, Metadata] = {}
+        # For a request's conda specs, the one to add for a pinned PyPI package that cannot be built beside them.
+        self._prebuilt: dict[tuple[str, ...], str] = {}
 
     def solve(self, recipe: PlannedRecipe, constraints: Constraints, earlier: Solution | None) -> Solution:
-        """The files that would be installed, less those to be built from source. It stays close to `earlier`."""
+        """The files that would be installed, less those to be built from source. It stays close to `earlier`.
+
+        Its request has a further conda spec for each pinned PyPI package that cannot be built, and that conda has.
+        """
+        while True:
+            recipe = self._with_prebuilt(recipe)
+            try:
+                return self._solve(recipe, constraints, earlier)
+            except SourceBuildError as error:
+                spec = same_version(error.package, recipe)
+                if spec is None:
+                    raise
+                if not self._conda_provides(spec, with_constraints(recipe, constraints), earlier):
+                    error.fix = (
+                        f"{' or '.join(recipe.request.channels)} has no {spec} that goes with the other conda "
+                        "packages: choose a version or a --python that has a wheel, or give the build what it lacks"
+                    )
+                    raise
+                self._prebuilt[recipe.request.conda] = spec
+
+    def _with_prebuilt(self, recipe: PlannedRecipe) -> PlannedRecipe:
+        while spec := self._prebuilt.get(recipe.request.conda):
+            recipe = recipe.with_request(conda=(*recipe.request.conda, spec))
+        return recipe
+
+    def _conda_provides(self, spec: str, recipe: PlannedRecipe, earlier: Solution | None) -> bool:
+        """Whether the spec can be added, and is PyPI's package. conda's of the same name may be another project."""
+        recipe = recipe.with_request(conda=(*recipe.request.conda, spec))
+        try:
+            conda = self._solve_conda(recipe, earlier)
+        except InputError:
+            return False
+        uv, _ = self._uv(recipe, conda)
+        provided = contents.python_distributions(uv.prefix).get(spec_name(spec))
+        return provided is not None and Requirement(spec).specifier.contains(provided.version)
+
+    def _solve(self, recipe: PlannedRecipe, constraints: Constraints, earlier: Solution | None) -> Solution:
         limited = with_constraints(recipe, constraints)
         packages = self._solve_conda(limited, earlier)
         if recipe.request.uses_pypi:
@@ -71,7 +111,7 @@ class Forecast:
 
         conda's pip brings the newest setuptools, for example, and torch 2.11 requires an older one.
         """
-        limited = with_constraints(recipe, constraints)
+        limited = with_constraints(self._with_prebuilt(recipe), constraints)
         if recipe.request.exported or not recipe.request.uses_pypi:
             return {}
         conda = self._solve_conda(limited, earlier)

@@ -76,7 +76,8 @@ def populate(
     if pins:
         return solution(install_pypi(locate_pins(pins.of("pip"), uv), uv, extensions, packages))
     present = contents.python_distributions(prefix)
-    report_prebuilt(request, packages, context.progress)
+    if not solved:
+        report_prebuilt(request, packages, context.progress)
     for source in recipe.sources:
         if source.name in present:
             message = f"{source.name} is to be built from source, and a conda package provides it too"

@@ -1,8 +1,8 @@
-"""Take conda-forge's build of a PyTorch extension that PyPI has only as source, where one goes with conda's pytorch."""
+"""Take conda's build of what PyPI has only as source: an extension of PyTorch, or a pin that cannot be built."""
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -13,7 +13,7 @@ from hpcenv.progress import Progress
 from hpcenv.provision.conda.solve import CondaSolver
 from hpcenv.provision.context import InstallContext
 from hpcenv.spec.conda_spec import spec_name
-from hpcenv.spec.packages import Artifact, Request
+from hpcenv.spec.packages import Artifact, Request, exact_version
 from hpcenv.spec.recipe import PlannedRecipe
 
 _HELD = ("python", "pytorch", "libtorch", "cuda-version")
@@ -21,18 +21,41 @@ _HELD = ("python", "pytorch", "libtorch", "cuda-version")
 
 def candidates(recipe: PlannedRecipe) -> list[str]:
     """The conda specs that could stand for PyPI requirements. One whose source the user insists on has none."""
-    request, specs = recipe.request, []
+    specs = []
+    for wanted in _replaceable(recipe):
+        known = extensions.known(wanted.name)
+        if known and known.conda not in map(spec_name, recipe.request.conda):
+            specs.append(f"{known.conda} {wanted.specifier}".strip())
+    return specs
+
+
+def same_version(failed: str | None, recipe: PlannedRecipe) -> str | None:
+    """The conda spec to try for the NAME==VERSION whose build failed, if the recipe pins that package.
+
+    With modules or variables there is none: the build may work once it has those, and be meant to use them.
+    """
+    if recipe.venv or recipe.modules or recipe.variables:
+        return None
+    name = canonicalize_name((failed or "").partition("==")[0])
+    if extensions.known(name) or name in map(spec_name, recipe.request.conda):
+        return None
+    for wanted in _replaceable(recipe):
+        version = exact_version(f"{wanted.name}{wanted.specifier}")
+        if version and canonicalize_name(wanted.name) == name:
+            return f"{name}=={version}"
+    return None
+
+
+def _replaceable(recipe: PlannedRecipe) -> Iterator[Requirement]:
+    """The PyPI requirements, less those whose file or source the user insists on."""
+    request = recipe.request
     from_source = {source.name for source in recipe.sources} | request.hashes.keys()
     for flag in request.pip_flags:
         if flag.startswith("--no-binary="):
             from_source.update(map(canonicalize_name, flag.partition("=")[2].split(",")))
     for wanted in map(Requirement, request.pip):
-        known = extensions.known(wanted.name)
-        if not known or wanted.url or from_source & {canonicalize_name(wanted.name), ":all:"}:
-            continue
-        if wanted.marker is None and known.conda not in map(spec_name, request.conda):
-            specs.append(f"{known.conda} {wanted.specifier}".strip())
-    return specs
+        if not (wanted.url or wanted.marker or from_source & {canonicalize_name(wanted.name), ":all:"}):
+            yield wanted
 
 
 def solve_conda(recipe: PlannedRecipe, preferred: Sequence[Artifact], context: InstallContext) -> list[Artifact]:

@@ -42,6 +42,9 @@ _MANYLINUX = (17, 28, *range(31, 41))
 class SourceBuildError(VersionsError):
     """A package that comes as source could not be built, or could not tell its requirements."""
 
+    package: str | None = None
+    """NAME==VERSION or NAME @ URL, if its own build failed and uv named it."""
+
 
 class NeedsTorchError(SourceBuildError):
     """An isolated build wanted torch. It is given none, since that would not be the environment's."""
@@ -201,7 +204,10 @@ class Uv:
             missing = "check the file or URL that the message names; if a pinned file is gone, add --solve"
             mirror = without_credentials(self.context.mirrors.pytorch or PYTORCH_INDEXES)
             fix = failures.fix_for(output, network=_PYTORCH_FIX if mirror in output else _NETWORK_FIX, missing=missing)
-        return space.shortage_in(output) or kind(f"cannot install the PyPI packages:\n{reason}", fix=fix)
+        error = kind(f"cannot install the PyPI packages:\n{reason}", fix=fix)
+        if isinstance(error, SourceBuildError):
+            error.package = build_errors.failed_package(output)
+        return space.shortage_in(output) or error
 
     def _absent(self, requirement: str) -> str:
         """Say why uv found no version. Of an installed package, it is shown only the installed version."""
