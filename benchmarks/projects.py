@@ -1,6 +1,7 @@
 """How many real projects resolve with no edit: python -m benchmarks.projects FOLDER [NAME...]
 
-FOLDER holds git checkouts. Each is solved for an A100 with driver 550, in an empty store, and nothing is installed.
+FOLDER holds git checkouts, such as those of the thirty in projects.txt.
+Each is solved for an A100 with driver 550, in an empty store, and nothing is installed.
 A project that names a git URL, another index or an unusual channel is passed over. The channels pytorch and nvidia are
 solved, so map them to conda-forge in the site profile unless they may be reached.
 """
