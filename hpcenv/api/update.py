@@ -256,6 +256,8 @@ def repair(
     progress.note(f"{name} is damaged: {damage}")
     update = Update(starts_from=build.id, earlier=builds.pointer(name).earlier)
     made = rebuild(build, damage, workspace, replace(options, update=update))
+    if (link := workspace.projects.link_of(name)) and link.build == build.id:
+        workspace.projects.save(name, link.replace(build=made.id))
     if damage.changed:
         for other in builds.own_names():
             with contextlib.suppress(HpcenvError):

@@ -102,9 +102,7 @@ class PrefixBuilder:
 
     def _attempt(self, draft: Build, context: InstallContext) -> tuple[Build, Solution]:
         try:
-            # The installers are other processes, so this one has time.
-            with ThreadPoolExecutor(1) as pool:
-                pool.submit(lockfile.load_models)
+            with lockfile.loading_models():
                 build, solution = self._install(draft, context)
             if draft.pack or self.spec.recipe.image:
                 _seal(build, context)

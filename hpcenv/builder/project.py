@@ -99,6 +99,12 @@ def name_to_run(name: str, workspace: Workspace) -> str:
     if workspace.projects.changed_files(name) and not slurm.in_job():
         with workspace.projects.changing(name, workspace.progress):
             update_if_changed(name, workspace)
+    link = workspace.projects.link_of(name)
+    if link and link.build != workspace.builds.pointer(name).build:
+        workspace.progress.warn(
+            f"{name} was rolled back or changed by name, so it may differ from the project's files; "
+            "`hpcenv create .` goes back to them"
+        )
     return name
 
 

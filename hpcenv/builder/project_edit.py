@@ -14,6 +14,7 @@ from hpcenv.builder.file_changes import FileChanges
 from hpcenv.builder.launchers import refresh_launchers
 from hpcenv.errors import InputError
 from hpcenv.planner import checkout as checkouts
+from hpcenv.planner.project import path_of
 from hpcenv.planner.stored import choose_manager, exact_pin, require_asked, unpinned, without_packages
 from hpcenv.spec.packages import Manager
 from hpcenv.spec.project_link import ProjectLink
@@ -59,7 +60,8 @@ class ProjectEditor:
         self._changes = FileChanges()
         self._added: set[str] = set()
         self._made: str | None = None
-        packages = workspace.build_of(self._name).packages
+        build = workspace.build_of(self._name)
+        self._pins, packages = workspace.required_spec(build).recipe.pins, build.packages
         self._python = next((package.version for package in packages if package.name == "python"), None)
 
     def _read(self) -> PackageRecipe:
@@ -68,21 +70,64 @@ class ProjectEditor:
     def add(self, packages: Sequence[str], manager: Manager | None) -> Environment:
         with self._all_or_nothing():
             for package in packages:
-                edit = self._addition(package, manager)
+                if self._has_already(package, manager):
+                    continue
+                edit = self._addition(self._with_own_version(package), manager)
                 other = self._recipe.request.pip if manager == "conda" else self._recipe.request.conda
                 if manager and edit.name and edit.name in map(name_in, other):
                     self._apply(Edit(edit.name, None))
                 self._apply(edit)
             return self._finish(self._install(free=()))
 
+    def _has_already(self, package: str, manager: Manager | None) -> bool:
+        """A name alone does not take away the version that the file gives."""
+        request = self._recipe.request
+        lines = {"conda": request.conda, "pip": request.pip, None: self._lines(self._recipe)}[manager]
+        line = self._line_for(canonicalize_name(package), lines)
+        if line:
+            note = f"{self._file.name} asks for {line} already; for a newer version, run `hpcenv upgrade . {package}`"
+            self._workspace.progress.note(note)
+        return line is not None
+
+    def _with_own_version(self, package: str) -> str:
+        """Give the file's version to a package that only gets an extra, or moves between conda and PyPI."""
+        line = self._line_for(name_in(package), self._lines(self._recipe))
+        if line is None or not re.fullmatch(r"[\w.-]+(\[[^\]]*\])?", package):
+            return package
+        version = re.search(r"[<>=!~][^;]*", line.partition(";")[0])
+        # conda's 1.2 means 1.2.*, and may be followed by a build.
+        return package + re.sub(r"^=([\d.]*\d).*", r"==\1.*", version[0].strip()) if version else package
+
+    def _line_for(self, name: str, lines: Sequence[str]) -> str | None:
+        return next((line for line in lines if Edit(name, line, python=self._python).changes(line)), None)
+
     def uninstall(self, packages: Sequence[str]) -> Environment:
-        names = require_asked(packages, self._recipe, self._workspace.build_of(self._name), str(self._file))
+        places = self._places()
+        by_place = {place: name for name, place in places.items()}
+        packages = [by_place.get(os.path.realpath(package.removeprefix("-e ")), package) for package in packages]
+        build = self._workspace.build_of(self._name)
+        names = require_asked(packages, self._recipe.replace(pins=self._pins), build, str(self._file))
         with self._all_or_nothing():
             for name in names:
-                self._apply(Edit(name, None))
+                place = places.get(name)
+                if place and os.path.isabs(place):
+                    self._apply(Edit(name, None, place=os.path.relpath(place, self._file.resolve().parent)))
+                self._apply(Edit(name, None, place=place))
             if left := [line for line in self._lines(self._read()) if name_in(line) in names]:
                 raise InputError(f"hpcenv cannot take {left[0]} out of the project's files", fix="remove it yourself")
             return self._finish(self._install(free=()))
+
+    def _places(self) -> dict[str, str]:
+        """The folder, file or repository of each package that is not from an index."""
+        places = {}
+        for package in self._pins.of("pip") if self._pins else []:
+            if package.commit:
+                places[package.name] = package.repository
+            elif package.built_from:
+                places[package.name] = os.path.realpath(package.built_from.partition(", ")[0])
+            elif package.url and package.url.startswith("file:"):
+                places[package.name] = os.path.realpath(path_of(package.url))
+        return places
 
     def upgrade(self, packages: Sequence[str]) -> Environment:
         """A named package moves past its own exact pin, and the pin follows. Ranges stay as they are."""
@@ -111,9 +156,8 @@ class ProjectEditor:
 
     def _addition(self, package: str, manager: Manager | None) -> Edit:
         is_conda_file = self._file.suffix in (".yml", ".yaml") or bool(self._recipe.request.conda)
-        manager = manager or (
-            choose_manager(package, self._recipe, self._workspace.progress) if is_conda_file else "pip"
-        )
+        recipe = self._recipe.replace(pins=self._pins)
+        manager = manager or (choose_manager(package, recipe, self._workspace.progress) if is_conda_file else "pip")
         location = package.removeprefix("-e ").strip()
         if name_in(package) or not os.path.exists(location):
             return Edit(name_in(package), package, manager)
@@ -133,7 +177,10 @@ class ProjectEditor:
         is_new = bool(edit.line and name_in(edit.line)) and not is_asked and not self._is_direct(edit.name)
         edit = dataclasses.replace(edit, python=self._python, is_new=is_new and edit.name not in self._added)
         self._added.add(edit.name)
-        self._changes.write(path, edited(path, read_text(path), edit))
+        text = read_text(path)
+        if edit.is_new and path.suffix == ".toml" and edited(path, text, Edit(edit.name, None)) != text:
+            self._workspace.progress.warn(f"an extra or a group lists {edit.name} too: check that the versions agree")
+        self._changes.write(path, edited(path, text, edit))
 
     def _is_direct(self, name: str) -> bool:
         """Whether the project's file takes it from a folder or a URL."""
@@ -143,8 +190,7 @@ class ProjectEditor:
         """Build from the changed file, keeping the current versions except the `free` ones. None frees all."""
         workspace, link = self._workspace, self._link
         build = workspace.build_of(self._name)
-        pins = workspace.required_spec(build).recipe.pins
-        recipe = self._read()
+        pins, recipe = self._pins, self._read()
         changed = {name_in(line) for line in self._lines(recipe) if line not in self._lines(self._recipe)}
         kept = without_packages(pins, {*changed, *(free or ())}) if pins and free is not None else None
         notes = tuple(note for note in recipe.notes if note not in self._recipe.notes and "lock" not in note)

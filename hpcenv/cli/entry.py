@@ -57,7 +57,8 @@ def become(command: list[str]) -> None:
 def _stored_activation(name: str) -> str | None:
     """The stored script of a conda environment, if it is up to date. The full program handles every other case."""
     try:
-        if name == ".":
+        is_project = name == "."
+        if is_project:
             name = project_files.find_project(Layout(next(iter(folders.homes()))), os.getcwd())[1] or ""
         layout = next(layout for layout in map(Layout, folders.homes()) if layout.name_file(name).exists())
         pointer = json.loads(layout.name_file(name).read_bytes())
@@ -68,9 +69,10 @@ def _stored_activation(name: str) -> str | None:
         ours = not pack or os.path.basename(os.path.dirname(build["path"])) == f"hpcenv-{os.geteuid():010d}"
         present = os.path.exists(pack["image"] if pack else build["python"])
         known = build["format"] == pointer["format"] == 1 and not layout.version.exists()
-        link = layout.project_file(name)
-        if link.exists() and project_files.changed_files(json.loads(link.read_bytes())["files"]):
-            return None
+        if layout.project_file(name).exists():
+            link = json.loads(layout.project_file(name).read_bytes())
+            if project_files.changed_files(link["files"]) or (is_project and link["build"] != build_id):
+                return None
         if known and build["name"] == name and not build["image"] and ours and present:
             activation = os.fsdecode(layout.activation(build_id).read_bytes())
             return activation if entering.is_current(activation, layout.activation(build_id)) else None

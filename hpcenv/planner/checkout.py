@@ -8,11 +8,12 @@ from pathlib import Path
 
 from hpcenv.errors import InputError
 from hpcenv.planner import project_lock
-from hpcenv.planner.project import load_packages, packaging_files, path_of
+from hpcenv.planner.project import load_packages, local_archives, packaging_files, path_of
 from hpcenv.provision.conda.platforms import this_platform
 from hpcenv.spec import projects
 from hpcenv.spec.packages import Solution
 from hpcenv.spec.project_link import LockedSource, PackageChoices
+from hpcenv.spec.projects.folder import preferred_to
 from hpcenv.spec.recipe import PackageRecipe, recipe_files
 from hpcenv.store.project_files import LOCK_NAME, is_lock
 from hpcenv.workspace import Workspace
@@ -51,8 +52,8 @@ def read_checkout(
     source = folder if path.is_dir() else folder / path.name
     own_name, given_choices = name or _name_with(source, folder, workspace), choices
     link = workspace.projects.link_of(own_name) if own_name else None
-    choices = _with_remembered(choices, link.flags.packages if link and link.folder == folder else None, workspace)
-    recipe, choices, files = _file_or_lock(path, choices, solve=solve)
+    earlier = link.flags.packages if link and link.folder == folder else None
+    recipe, choices, files = _file_or_lock(path, _with_remembered(choices, earlier, workspace), solve=solve)
     if locked and (recipe.stale_lock or solve or not _has_lock(recipe)):
         problem = (
             f"the lock is stale: {recipe.stale_lock}" if recipe.stale_lock else f"no lock would be used for {given}"
@@ -63,6 +64,10 @@ def read_checkout(
         default = _free_name(recipe, source, folder, workspace)
         if default != own_name:
             return read_checkout(given, default, given_choices, workspace, solve=solve, locked=locked)
+    if earlier:
+        dropped = PackageChoices(python=None if choices.python else earlier.python, cpu=earlier.cpu and not choices.cpu)
+        if dropped.as_flags():
+            workspace.progress.note(f"no longer using {dropped.as_flags()}; give that again to keep it")
     name = own_name or _free_name(recipe, source, folder, workspace)
     return Checkout(recipe, name, choices, source, files)
 
@@ -76,7 +81,7 @@ def _has_lock(recipe: PackageRecipe) -> bool:
 
 
 def _with_remembered(given: PackageChoices, earlier: PackageChoices | None, workspace: Workspace) -> PackageChoices:
-    """Extras and groups stay until others are given."""
+    """Extras, groups and `--as-of today` stay until others are given."""
     kept = PackageChoices()
     if earlier:
         kept = PackageChoices(
@@ -84,6 +89,8 @@ def _with_remembered(given: PackageChoices, earlier: PackageChoices | None, work
         )
     if flags := kept.as_flags():
         workspace.progress.note(f"keeping {flags}; `--{'extra' if kept.extras else 'group'} none` drops that")
+    if earlier and earlier.as_of == "today" and not given.as_of:
+        given = given.replace(as_of="today")
     # An environment that has none does not take those of the lock again.
     unset = _NONE if earlier else ()
     return given.replace(extras=given.extras or kept.extras or unset, groups=given.groups or kept.groups or unset)
@@ -182,7 +189,13 @@ def _why_stale(
 
 def _watched(recipe: PackageRecipe, lock_path: Path | None) -> tuple[str, ...]:
     paths = [*recipe.files, *([os.path.abspath(lock_path)] if lock_path else [])]
-    return tuple(dict.fromkeys([*paths, *map(str, packaging_files(recipe))]))
+    others = [*packaging_files(recipe), *local_archives(recipe)]
+    if recipe.files:
+        others.append(Path(recipe.files[0]).with_name(".python-version"))
+    if recipe.files and lock_path:
+        # A `git pull` may bring one.
+        others += [path for path in preferred_to(Path(recipe.files[0])) if not path.exists()]
+    return tuple(dict.fromkeys([*paths, *map(str, others)]))
 
 
 def _name_with(source: Path, folder: Path, workspace: Workspace) -> str | None:

@@ -8,7 +8,7 @@ from hpcenv.planner.steps import Knowledge
 from hpcenv.progress import Progress
 from hpcenv.spec.build import Build
 from hpcenv.spec.build_spec import PackageSpec
-from hpcenv.spec.packages import Solution
+from hpcenv.spec.packages import Request, Solution
 from hpcenv.spec.recipe import Recipe
 from hpcenv.spec.target import Machine, Target
 from hpcenv.workspace import Workspace
@@ -27,14 +27,23 @@ def earlier_recipe(spec: PackageSpec, workspace: Workspace) -> Recipe | None:
 def kept_versions(spec: PackageSpec, workspace: Workspace) -> Solution | None:
     """The versions that an update keeps: those of the packages whose own line has not changed."""
     if spec.recipe.preferred and not spec.afresh:
-        return spec.recipe.preferred
+        return _without_other_revisions(spec.recipe.preferred, spec.recipe.request)
     request, earlier = spec.recipe.request, earlier_recipe(spec, workspace)
     pins = earlier.pins if earlier else None
     if pins is None or pins.request.as_of != request.as_of:
         return None
     edited_lines = {*request.conda, *request.pip} - {*pins.request.conda, *pins.request.pip}
     edited = set(map(name_of, edited_lines))
-    return pins.replace(packages=tuple(package for package in pins.packages if name_of(package.name) not in edited))
+    kept = tuple(package for package in pins.packages if name_of(package.name) not in edited)
+    return _without_other_revisions(pins.replace(packages=kept), request)
+
+
+def _without_other_revisions(solution: Solution, request: Request) -> Solution:
+    """A commit stays only while the same branch or tag is asked for."""
+    before, now = solution.request.git_revisions(), request.git_revisions()
+    moved = {repository for repository in {*before, *now} if before.get(repository) != now.get(repository)}
+    kept = [package for package in solution.packages if not (package.commit and package.repository in moved)]
+    return solution.replace(packages=tuple(kept))
 
 
 def plan_for_build(build: Build, draft: Draft, workspace: Workspace) -> PackageSpec:

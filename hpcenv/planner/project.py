@@ -22,6 +22,7 @@ from hpcenv.spec.conda_spec import CondaSpec, spec_name, with_channel
 from hpcenv.spec.packages import exact_version
 from hpcenv.spec.projects.exports import portable
 from hpcenv.spec.projects.options import from_flags
+from hpcenv.spec.projects.packaging import packaging_files_in
 from hpcenv.spec.recipe import PackageRecipe
 from hpcenv.spec.torch_indexes import requirements_on
 from hpcenv.workspace import Workspace
@@ -88,8 +89,12 @@ def fingerprints(recipe: PackageRecipe) -> tuple[str, ...]:
 
 def packaging_files(recipe: PackageRecipe) -> list[Path]:
     """Where the editable folders may list their dependencies and programs."""
-    names = ("pyproject.toml", "setup.py", "setup.cfg")
-    return [path_of(url) / name for url in recipe.request.editable for name in names]
+    return [path for url in recipe.request.editable for path in packaging_files_in(path_of(url))]
+
+
+def local_archives(recipe: PackageRecipe) -> list[Path]:
+    """The user's own wheels and source archives that a recipe names."""
+    return [path for path in map(path_of, recipe.request.local_urls()) if path.is_file()]
 
 
 def path_of(url_with_extras: str) -> Path:

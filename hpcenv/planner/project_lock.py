@@ -9,7 +9,8 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hpcenv.planner.project import packaging_files, path_of
+from hpcenv.files import digest
+from hpcenv.planner.project import local_archives, packaging_files, path_of
 from hpcenv.redact import redacted
 from hpcenv.spec.conda_spec import CondaSpec, spec_name
 from hpcenv.spec.markers import MarkerTarget
@@ -38,6 +39,7 @@ def describe_source(recipe: PackageRecipe, folder: Path, choices: PackageChoices
     rest = [fields, recipe.needs_python, recipe.public().variables, recipe.modules, recipe.cuda]
     own = set(map(os.path.realpath, recipe.files))
     rest += [_statements(path) for path in packaging_files(recipe) if path.is_file() and str(path.resolve()) not in own]
+    rest += sorted(map(digest, local_archives(recipe)))
     checksum = hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()[:16]
     return LockedSource(file=Path(recipe.files[0]).name, asks=tuple(lines), settings=checksum, choices=choices)
 
@@ -56,7 +58,7 @@ def why_stale(now: LockedSource, locked: LockedSource) -> str | None:
     if removed := [line for line in locked.asks if line not in now.asks]:
         return f"{now.file} no longer asks for {_first_few(removed)}"
     if now.settings != locked.settings:
-        return f"the settings in {now.file}, or the packaging of an editable folder, have changed"
+        return f"the settings in {now.file}, a wheel that it names, or the packaging of an editable folder have changed"
     return None
 
 

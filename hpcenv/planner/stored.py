@@ -21,7 +21,7 @@ from hpcenv.spec.build_spec import BuildSpec, PackageSpec
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.frameworks import FRAMEWORK_PACKAGES
 from hpcenv.spec.model import checked_name
-from hpcenv.spec.packages import Manager, Solution, framework_among
+from hpcenv.spec.packages import Manager, Solution, framework_among, repository_and_revision
 from hpcenv.spec.projects.environment import add_conda
 from hpcenv.spec.projects.pip_lines import add_line
 from hpcenv.spec.projects.project import Project
@@ -58,8 +58,11 @@ def plan_removal(spec: PackageSpec, names: Collection[str], workspace: Workspace
     places = [package.url if package.editable else package.built_from for package in packages if package.name in names]
     folders = {(place or "").partition(", ")[0].removeprefix("file://") for place in places}
 
+    repositories = {package.repository for package in packages if package.commit and package.name in names}
+
     def elsewhere(urls: Sequence[str]) -> tuple[str, ...]:
-        return tuple(url for url in urls if url.partition("[")[0].removeprefix("file://") not in folders)
+        others = [url for url in urls if url.partition("[")[0].removeprefix("file://") not in folders]
+        return tuple(url for url in others if repository_and_revision(url)[0] not in repositories)
 
     recipe = recipe.with_request(
         conda=others(request.conda),
@@ -123,7 +126,7 @@ def require_asked(packages: Sequence[str], recipe: PackageRecipe, build: Build, 
     """Return the packages' names. One that only another package needs cannot be removed by itself."""
     asked = {_name(line) for line in (*recipe.request.conda, *recipe.request.pip)}
     own = recipe.pins.packages if recipe.pins else ()
-    asked |= {package.name for package in own if package.editable or package.built_from}
+    asked |= {package.name for package in own if package.editable or package.built_from or package.commit}
     for package in packages:
         if _name(package) not in asked:
             require_installed([package], build)
@@ -186,6 +189,8 @@ def _name(spec: str) -> str:
 def choose_manager(package: str, recipe: PackageRecipe, progress: Progress) -> Manager:
     """Where the environment has this package now, or else where it has most of its others."""
     installed = {_name(pin.name): pin.manager for pin in recipe.pins.packages} if recipe.pins else {}
+    installed |= dict.fromkeys(map(_name, recipe.request.conda), "conda")
+    installed |= dict.fromkeys(map(_name, recipe.request.pip), "pip")
     only_python_is_conda = set(map(spec_name, recipe.request.conda)) <= {"python", "pip"}
     manager: Manager = "pip" if recipe.venv or (recipe.request.uses_pypi and only_python_is_conda) else "conda"
     manager = installed.get(_name(package), manager)

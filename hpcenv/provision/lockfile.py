@@ -1,11 +1,13 @@
 """Write a solution as a standard conda-lock.yml."""
 
+import contextlib
 import hashlib
 import importlib
 import json
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
@@ -39,6 +41,14 @@ def load_models() -> None:
     """Import conda-lock's models, which is slow, and warns of deprecations within conda-lock itself."""
     with warnings.catch_warnings(action="ignore"):
         importlib.import_module("conda_lock.lockfile.v1.models")
+
+
+@contextlib.contextmanager
+def loading_models() -> Iterator[None]:
+    """Import the models during a block in which this process only waits for others."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(load_models)
+        yield
 
 
 def lock_text(

@@ -1,8 +1,10 @@
 """Packages: as asked for, as pinned, and as installed."""
 
+import re
 from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +16,13 @@ from hpcenv.spec.model import FormatVersion, Line, Model
 
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 Manager = Literal["conda", "pip"]
+
+
+def repository_and_revision(url: str) -> tuple[str, str]:
+    """Split pip's git+URL@REVISION. The repository's URL has no user or password."""
+    parts = urlsplit(url.removeprefix("git+"))
+    path, _, revision = parts.path.partition("@")
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}", revision
 
 
 def _requirement(text: str) -> str:
@@ -87,6 +96,11 @@ class Request(Model):
         urls = [*self.direct, *(Requirement(line).url or "" for line in self.pip if "@" in line)]
         return [url for url in urls if url.startswith("file:")]
 
+    def git_revisions(self) -> dict[str, str]:
+        """The branch, tag or commit that is asked for in each repository. It is empty for the default branch."""
+        urls = [match[0] for line in (*self.pip, *self.direct) if (match := re.search(r"git\+\S+", line))]
+        return dict(map(repository_and_revision, urls))
+
     def named_versions(self) -> list["Package"]:
         """The packages that are asked for by version."""
         groups: dict[Manager, tuple[str, ...]] = {"conda": self.conda, "pip": self.pip}
@@ -141,6 +155,11 @@ class Artifact(Package):
     @property
     def installed_file(self) -> File | None:
         return self.wheel or (File(file=self.file, sha256=self.sha256) if self.sha256 else None)
+
+    @property
+    def repository(self) -> str:
+        """Of a package from git."""
+        return repository_and_revision(self.url or "")[0]
 
     def summary(self) -> Package:
         return Package(name=self.name, version=self.version, manager=self.manager)

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from hpcenv.store.layout import Layout
 
 LOCK_NAME = "conda-lock.yml"
+# A larger file, such as a wheel, is known by its size and time, so that `run .` stays quick.
+MAX_READ_BYTES = 8 << 20
 # A folder with one of these is a project of its own, even inside another. A docs folder may have a requirements.txt.
 _ROOT_FILES = (".git", "pyproject.toml", "setup.py", "pixi.toml", "environment.yml", "environment.yaml", LOCK_NAME)
 
@@ -21,6 +23,9 @@ def checksum(path: str) -> str | None:
     """None for a file that is not there."""
     try:
         with open(path, "rb") as stream:
+            status = os.fstat(stream.fileno())
+            if status.st_size > MAX_READ_BYTES:
+                return f"{status.st_size}-at-{status.st_mtime_ns}"
             data = stream.read()
     except OSError:
         return None

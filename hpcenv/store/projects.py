@@ -89,6 +89,6 @@ def _sums_for_bash(link: ProjectLink) -> bytes:
     changed = project_files.changed_files(link.files)
     lines = []
     for path in link.files:
-        if os.path.isfile(path) and "\n" not in path:
+        if os.path.isfile(path) and os.path.getsize(path) <= project_files.MAX_READ_BYTES and "\n" not in path:
             lines.append(f"{'0' * 64 if path in changed else digest(Path(path))}  {path}\n")
     return os.fsencode("".join(lines))

@@ -15,6 +15,7 @@ from hpcenv.builder import project as builder
 from hpcenv.planner.checkout import load, read_checkout
 from hpcenv.planner.project_lock import describe_source
 from hpcenv.spec.project_link import PackageChoices
+from hpcenv.spec.projects.packaging import requirement_lists_in
 from hpcenv.workspace import Workspace
 from tests.channel import write_channel
 from tests.conftest import PACKAGES
@@ -225,3 +226,47 @@ def test_a_new_date_does_not_keep_the_locks_versions(project, cli):
     recipe = read_checkout(".", None, PackageChoices(as_of="2020-01-01"), Workspace(), solve=False, locked=False).recipe
     assert "--as-of 2020-01-01" in recipe.stale_lock
     assert recipe.preferred is None
+
+
+def test_adding_a_name_alone_keeps_the_files_version(project, cli):
+    assert "asks for greeter=1.0 already" in cli("add", ".", "greeter").err
+    assert Path("environment.yml").read_text() == FILE
+    assert versions()["greeter"] == "1.0"
+
+
+def test_the_dot_warns_after_a_rollback_until_the_next_create(project):
+    hpcenv.add(".", ["filler1"])
+    hpcenv.rollback(".")
+    assert "may differ from the project's files" in real("run", ".", "--", "greet").stderr
+    hpcenv.create(".")
+    assert real("run", ".", "--", "greet").stderr == ""
+
+
+@pytest.mark.parametrize("new_file", [".python-version", "environment.yml"])
+def test_a_file_that_appears_makes_the_environment_stale(mirror, write, monkeypatch, new_file):
+    monkeypatch.chdir(write("one/conda.yml", FILE).parent)
+    hpcenv.create(".")
+    write(f"one/{new_file}", "3.11")
+    assert hpcenv.info(".").stale
+
+
+def test_declining_a_date_is_remembered_beside_a_lock(project):
+    hpcenv.lock(".")
+    hpcenv.create(".", as_of="today")
+    assert read_checkout(".", None, PackageChoices(), Workspace(), solve=False, locked=False).choices.as_of == "today"
+
+
+@pytest.mark.parametrize(
+    ("script", "lists"),
+    [
+        ('open("requirements.txt"), open("LICENSE.txt")', ["deps/more.txt", "requirements.txt"]),
+        ('open(f"requirements/{extra}.txt")', ["deps/more.txt", "requirements.txt", "requirements/gpu.txt"]),
+        ('install_requires=["six"]', []),
+    ],
+)
+def test_the_lists_that_a_setup_script_reads_are_found(tmp_path, write, script, lists):
+    write("setup.py", script)
+    write("requirements.txt", "-r deps/more.txt")
+    for name in ("LICENSE.txt", "deps/more.txt", "requirements/gpu.txt", "labels.txt"):
+        write(name, "")
+    assert sorted(str(path.relative_to(tmp_path)) for path in requirement_lists_in(tmp_path)) == lists

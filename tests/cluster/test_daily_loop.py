@@ -1,6 +1,10 @@
 """A Python project from day to day: clones, pip, uv's lock, and tools that want the path of an interpreter."""
 
+import re
+
 import pytest
+
+from tests.channel import write_wheel
 
 PYPROJECT = """[project]
 name = "lite"
@@ -131,4 +135,71 @@ def test_an_editable_folders_new_dependency_is_installed_under_a_lock(user, plai
     user.hpcenv("lock", ".")
     user.write("lib/pyproject.toml", lib.format('"six"'))
     assert user.python(".", "import six; print('yes')") == "yes"
+    user.json("remove", ".")
+
+
+SETUP = """from setuptools import setup
+setup(name="lb", version="1", py_modules=["lb"], install_requires=open("requirements.txt").read().split())
+"""
+SIX = "import six; print(six.__version__)"
+
+
+@pytest.mark.parametrize("folder", ["lib", "."])
+def test_a_list_that_setup_py_reads_is_followed(user, plain, folder):
+    user.write("requirements.txt", "-e ./lib\n")
+    user.write(f"{folder}/setup.py", SETUP)
+    user.write(f"{folder}/lb.py", "")
+    user.write(f"{folder}/requirements.txt", "six==1.15.0\n")
+    user.json("create", "setup.py" if folder == "." else ".", "--name", "listed")
+    user.hpcenv("lock", ".")
+    for version in ("1.16.0", "1.14.0"):
+        user.write(f"{folder}/requirements.txt", f"six=={version}\n")
+        assert user.python(".", SIX) == version
+    if folder == "lib":
+        assert "stale" in user.hpcenv("create", ".", "--locked", status=2).stderr
+        user.json("add", ".", "idna")
+        assert "lb" not in managers(user.json("uninstall", ".", "lb"))
+        assert (user.folder / "requirements.txt").read_text() == "idna\n"
+    user.json("remove", ".")
+
+
+def test_a_commit_stays_until_it_is_upgraded_or_another_is_asked_for(user, plain):
+    def commit(number):
+        user.write("lb/lb.py", f"X = {number}\n")
+        script = "cd lb; git init -qb main; git add .; git -c user.name=a -c user.email=a@example.edu commit -qm a"
+        user.shell("bash", "-ec", f"{script}; git tag v{number}")
+
+    user.write("lb/setup.py", SETUP.replace('open("requirements.txt").read().split()', "[]"))
+    commit(1)
+    user.write("requirements.txt", f"lb @ git+file://{user.folder}/lb@main\n")
+    user.json("create", ".", "--name", "from-git")
+    commit(2)
+    user.json("add", ".", "six")
+    script = "import importlib.metadata as m; print(m.distribution('lb').read_text('../lb.py').strip())"
+    assert user.python(".", script) == "X = 1"
+    user.json("upgrade", ".", "lb")
+    assert user.python(".", script) == "X = 2"
+    user.write("requirements.txt", f"lb @ git+file://{user.folder}/lb@v1\n")
+    assert user.python(".", script) == "X = 1"
+    user.json("remove", ".")
+
+
+def test_a_wheel_that_is_built_again_is_installed_again(user, plain):
+    def build(number):
+        wheel = write_wheel(user.folder / "wheels", "own", {"own.py": f"X = {number}"})
+        user.write("requirements.txt", f"./{wheel.relative_to(user.folder)}\n")
+
+    build(1)
+    user.json("create", ".", "--name", "own-wheel")
+    user.hpcenv("lock", ".")
+    build(2)
+    assert user.python(".", "import own; print(own.X)") == "2"
+    user.json("remove", ".")
+
+
+def test_an_extra_is_added_to_the_files_version(user, plain):
+    user.write("requirements.txt", "idna>=2,<3.5\n")
+    user.json("create", ".", "--name", "ranged")
+    user.json("add", ".", "idna[all]")
+    assert re.fullmatch(r"idna\[all\](>=2,<3.5|<3.5,>=2)\n", (user.folder / "requirements.txt").read_text())
     user.json("remove", ".")

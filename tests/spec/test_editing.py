@@ -1,5 +1,6 @@
 """Changing one package in a project's file, and nothing else in it."""
 
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -58,3 +59,29 @@ def test_a_locks_paths_follow_it_to_another_checkout():
     text = lock_paths.relative(" ".join([*urls, "file:///a%20b/p2"]), Path("/a b/p"), urls)
     assert text == "file:.[x] file:./sub file:../lib file:///a%20b/p2"
     assert lock_paths.absolute(text, Path("/c/q")) == "file:///c/q[x] file:///c/q/sub file:///c/lib file:///a%20b/p2"
+
+
+@pytest.mark.parametrize(
+    ("line", "place"),
+    [
+        ("-e ./lib[fast]  # ours", "lib"),
+        ("../lib/", "../lib"),
+        ("--editable=file:///data/lib", "/data/lib"),
+        ("git+https://me@code.example.edu/lib.git@main#egg=lib", "https://code.example.edu/lib.git"),
+    ],
+)
+def test_a_line_with_no_name_is_removed_by_its_place(line, place):
+    assert edited(Path("r.txt"), f"-e ./other\n{line}\nb\n", Edit("lib", None, place=place)) == "-e ./other\nb\n"
+
+
+def test_pixis_table_for_linux_is_edited():
+    text = '[target.linux-64.pypi-dependencies]\nold-one = "==1"\n[target.osx-64.pypi-dependencies]\nold-one = "==1"\n'
+    assert edited(Path("pixi.toml"), text, REPLACE) == text.replace("==1", "==2", 1)
+
+
+def test_poetrys_optional_package_keeps_its_version_and_leaves_its_extra_when_removed():
+    text = '[tool.poetry.dependencies]\nb = {version = "^3", optional = true}\n[tool.poetry.extras]\nall = ["b", "c"]\n'
+    added = tomllib.loads(edited(Path("pyproject.toml"), text, Edit("b", "b", is_new=True)))
+    assert added["tool"]["poetry"]["dependencies"] == {"b": {"version": "^3"}}
+    removed = tomllib.loads(edited(Path("pyproject.toml"), text, Edit("b", None)))
+    assert removed["tool"]["poetry"] == {"dependencies": {}, "extras": {"all": ["c"]}}

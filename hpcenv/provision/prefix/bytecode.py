@@ -25,17 +25,24 @@ def add_bytecode(prefix: Path, packages: list[InstalledPackage], context: Instal
     # Before 3.7, bytecode is tied to the time of its source.
     if not python or not at_least(python.removeprefix("python"), "3.7"):
         return
-    # The source files to compile, by the folder in the cache that their bytecode goes to.
-    missing: dict[Path, list[str]] = {}
-    for package in packages:
-        cached = package_cache.entry(package, context) / python
-        if not _link_all(cached, prefix):
-            missing[cached] = fnmatch.filter(package.files, f"lib/{python}/*.py")
-    if missing:
+    # The packages, by the folder in the cache that has their bytecode.
+    by_folder = {package_cache.entry(package, context) / python: package for package in packages}
+
+    def compile_and_link(missing: list[Path]) -> None:
+        if not missing:
+            return
+        sources = {cached: fnmatch.filter(by_folder[cached].files, f"lib/{python}/*.py") for cached in missing}
         with context.progress.task(f"compiling the bytecode of {len(missing)} packages, once for all builds"):
-            _compile(prefix, missing, context)
+            _compile(prefix, sources, context)
         for cached in missing:
             _link_all(cached, prefix)
+
+    # Compiling is done by other processes, so this one links meanwhile.
+    known = [cached for cached in by_folder if (cached / "index.json").exists()]
+    with ThreadPoolExecutor(1) as pool:
+        incomplete = pool.submit(lambda: [cached for cached in known if not _link_all(cached, prefix)])
+        compile_and_link([cached for cached in by_folder if cached not in known])
+    compile_and_link(incomplete.result())
 
 
 def _compile(prefix: Path, sources: dict[Path, list[str]], context: InstallContext) -> None:
@@ -83,7 +90,8 @@ def _link(source: str, target: str) -> None:
         os.link(source, target)
     except FileExistsError:
         # Replaced, not overwritten: it may be a link into the cache too.
-        os.unlink(target)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(target)
         _link(source, target)
     except OSError:
         shutil.copy(source, target)

@@ -23,22 +23,25 @@ Stats = dict[str, os.stat_result]
 
 
 def make_read_only(prefix: Path) -> Stats:
-    """Make every file read-only, since they are hard links into the cache. Returns their stats, except bytecode."""
+    """Make every file read-only, since they are hard links into the cache, and return their stats.
+
+    Bytecode is left out: it is half of all files, and Python replaces it rather than writing into it.
+    """
     stats, pending = {}, [""]
     while pending:
         folder = pending.pop()
         with os.scandir(f"{prefix}/{folder}") as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    pending.append(f"{folder}{entry.name}/")
+                    if entry.name != "__pycache__":
+                        pending.append(f"{folder}{entry.name}/")
                     continue
-                # Python may be writing bytecode meanwhile, through files that last a moment.
+                # An import may be running meanwhile, and writing files that last a moment.
                 with contextlib.suppress(FileNotFoundError):
                     status = entry.stat(follow_symlinks=False)
                     if stat.S_ISREG(status.st_mode) and status.st_mode & 0o222:
                         os.chmod(entry.path, status.st_mode & ~0o222)
-                    if not folder.endswith("__pycache__/"):
-                        stats[folder + entry.name] = status
+                    stats[folder + entry.name] = status
     return stats
 
 

@@ -11,7 +11,7 @@ from hpcenv.provision.pypi import own_indexes
 from hpcenv.provision.pypi.unbuilt import run_solver
 from hpcenv.provision.pypi.uv import PYLOCK_HEADER, Uv, expand_variables
 from hpcenv.redact import without_credentials
-from hpcenv.spec.packages import Artifact
+from hpcenv.spec.packages import Artifact, Request
 
 Entry = dict[str, Any]
 
@@ -30,7 +30,7 @@ def resolve(
 ) -> tuple[list[Entry], str]:
     """The entries of the solution's pylock.toml, and uv's messages. `ties` gives the packages' own indexes."""
     # uv keeps to the versions in the file that it is to replace.
-    rows = [_row(old, (ties or {}).get(old.name)) for old in kept]
+    rows = [_row(old, (ties or {}).get(old.name)) + _commit_row(old, uv.request) for old in kept]
     lock = scratch / "pylock.toml"
     lock.write_text(PYLOCK_HEADER + ("".join(rows) or "packages = []"))
     arguments = ["pip", "compile", "-", f"--output-file={lock}", "--no-header", *options]
@@ -56,6 +56,16 @@ def _row(old: Artifact, index: str | None) -> str:
         url = without_credentials(expand_variables(index))
         fields["index"] = url if "://" in url else Path(url).absolute().as_uri()
     return "[[packages]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+
+
+def _commit_row(old: Artifact, request: Request) -> str:
+    """With this, uv takes the earlier commit for a branch or a tag."""
+    if not old.commit:
+        return ""
+    fields = {"type": "git", "url": old.repository, "commit-id": old.commit}
+    if revision := request.git_revisions().get(old.repository):
+        fields["requested-revision"] = revision
+    return "[packages.vcs]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
 
 
 def hidden_versions(uv: Uv, kept: Sequence[Artifact], scratch: Path) -> list[Artifact]:

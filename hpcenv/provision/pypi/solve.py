@@ -19,12 +19,14 @@ from hpcenv.provision import downloads
 from hpcenv.provision.file_cache import key_of
 from hpcenv.provision.pypi import own_indexes
 from hpcenv.provision.pypi.resolver import Entry, hidden_versions, resolve, sources
+from hpcenv.provision.pypi.source_facts import read_facts
 from hpcenv.provision.pypi.tools import tool_lines
 from hpcenv.provision.pypi.uv import Uv
 from hpcenv.provision.pypi.wheels import wheel_from_folder, write_stub
 from hpcenv.redact import redacted, without_credentials
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Artifact, Request
+from hpcenv.spec.projects.packaging import requirement_lists_in
 from hpcenv.store import files
 
 UNBUILT = "from source"
@@ -74,6 +76,7 @@ def _solve(
         stubs = {name: write_stub(name, present[name], scratch) for name in present}
         constraints = [*request.constraints, *(f"{name} @ {stub.as_uri()}" for name, stub in stubs.items() if stub)]
         options = [flag.replace("--pre", "--prerelease=allow") for flag in request.pip_flags]
+        options += _refresh_options(uv)
         for flag, content in (("constraints", constraints), ("overrides", overrides)):
             if content:
                 (scratch / f"{flag}.txt").write_text(uv.mirrored("\n".join(content)))
@@ -109,6 +112,14 @@ def _solve(
             dates = date_options(request.replace(later=request.later | undated))
             entries = _keeping(kept, attempt, lambda suspects: hidden_versions(uv, suspects, scratch))
     return [entry for entry in entries if entry["name"] not in present], messages
+
+
+def _refresh_options(uv: Uv) -> list[str]:
+    """uv keeps what a folder requires until its setup.py or pyproject.toml changes, though they read another file."""
+    urls = [*uv.request.editable, *uv.request.local_urls()]
+    folders = [downloads.local_path(url.partition("[")[0]) for url in urls]
+    names = [read_facts(folder).metadata.name for folder in folders if requirement_lists_in(folder)]
+    return [f"--refresh-package={name}" for name in names]
 
 
 def _keeping(

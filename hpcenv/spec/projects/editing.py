@@ -1,6 +1,7 @@
 """Add, replace and remove packages in a project's file, and keep the rest of it as the user wrote it."""
 
 import contextlib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from packaging.utils import canonicalize_name
 from hpcenv.errors import InputError
 from hpcenv.spec.conda_spec import CondaSpec, spec_name
 from hpcenv.spec.markers import MarkerTarget
-from hpcenv.spec.packages import Manager
+from hpcenv.spec.packages import Manager, repository_and_revision
 
 _NAMED = re.compile(r"(?:[\w./:-]+::)?[A-Za-z0-9][\w.-]*\s*($|[\[<>=!~;@ ])")
 
@@ -33,7 +34,12 @@ class Edit:
     python: str | None = None
     """The environment's. A line whose marker is false for it stays as it is."""
 
+    place: str | None = None
+    """Where the package comes from, for a line with no name: a repository, or a path as seen from the file."""
+
     def changes(self, line: str) -> bool:
+        if self.place and not name_in(line):
+            return _place_in(line) == self.place
         if not self.name or name_in(line) != self.name:
             return False
         return self.line is None or MarkerTarget(python=self.python).satisfies(_marker(line))
@@ -45,6 +51,13 @@ class Edit:
         if extras and name_in(line) and "[" not in line:
             line = re.sub(r"^[\w.-]+", lambda name: name[0] + extras[1], line)
         return f"{line} ; {_marker(old)}" if _marker(old) and name_in(line) and ";" not in line else line
+
+
+def _place_in(line: str) -> str:
+    url = re.sub(r"^(-e|--editable)[ =]*", "", line.partition(";")[0].strip())
+    if url.startswith("git+"):
+        return repository_and_revision(url)[0]
+    return os.path.normpath(re.sub(r"^file:(//)?|\[.*\]$|#.*", "", url))
 
 
 def _marker(line: str) -> str:
@@ -107,8 +120,14 @@ def _edit_toml(path: Path, text: str, edit: Edit) -> str:
     lists += [*document.get("dependency-groups", {}).values(), tools.get("uv", {}).get("dev-dependencies", [])]
     tables: list[tuple[Any, Manager]] = [(poetry.get("dependencies", {}), "pip")]
     tables += [(group.get("dependencies", {}), "pip") for group in poetry.get("group", {}).values()]
-    for part in [pixi, *pixi.get("feature", {}).values()] if pixi else []:
-        tables += [(part.get("dependencies", {}), "conda"), (part.get("pypi-dependencies", {}), "pip")]
+    for feature in [pixi, *pixi.get("feature", {}).values()] if pixi else []:
+        targets = [table for key, table in feature.get("target", {}).items() if key.startswith(("linux", "unix"))]
+        for part in (feature, *targets):
+            tables += [(part.get("dependencies", {}), "conda"), (part.get("pypi-dependencies", {}), "pip")]
+    if edit.line is None:
+        tables.append((tools.get("uv", {}).get("sources", {}), "pip"))
+        for names in poetry.get("extras", {}).values():
+            _edit_list(names, edit)
     if edit.is_new:
         lists, tables = [], []
     in_lists = [_edit_list(items, edit) for items in lists]
@@ -119,10 +138,22 @@ def _edit_toml(path: Path, text: str, edit: Edit) -> str:
             pixi.setdefault(key, tomlkit.table())[edit.name] = _table_value(edit.line, edit.manager)
         elif "dependencies" in poetry and "dependencies" not in project:
             _require_pip(path, edit)
-            poetry["dependencies"][edit.name] = _table_value(edit.line, "pip")
+            _add_to_poetry(poetry["dependencies"], edit.name, edit.line)
         else:
             _append_dependency(path, document, edit)
     return str(tomlkit.dumps(document))
+
+
+def _add_to_poetry(table: Any, name: str, line: str) -> None:
+    """One that is there as optional becomes required, and keeps its version unless the line has another."""
+    key = next((key for key in table if canonicalize_name(key) == name), name)
+    value = _table_value(line, "pip")
+    if isinstance(table.get(key), dict):
+        table[key].pop("optional", None)
+        fields = {"version": value} if isinstance(value, str) else value
+        table[key].update({field: one for field, one in fields.items() if one != "*"})
+    else:
+        table[key] = value
 
 
 def _append_dependency(path: Path, document: Any, edit: Edit) -> None:

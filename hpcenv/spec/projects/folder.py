@@ -64,6 +64,12 @@ def usual_file(folder: Path, *, with_options: bool = False) -> Path:
     raise InputError(f"{folder} has none of {usual}", fix="give the file that lists the packages")
 
 
+def preferred_to(file: Path) -> list[Path]:
+    """The files that would be read in place of this one."""
+    names = _USUAL[: _USUAL.index(file.name)] if file.name in _USUAL else _USUAL
+    return [file.with_name(name) for name in names]
+
+
 def describe_choice(chosen: Path, read: Sequence[Path]) -> str:
     """Say which file is read, and which others could be given instead."""
     unused = [name for name in _USUAL if name not in (chosen.name, *_PARTS.get(chosen.name, ()))]
