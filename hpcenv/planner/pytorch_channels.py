@@ -42,11 +42,6 @@ def _table() -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 
 
-def gpu_builds() -> list[dict[str, Any]]:
-    """The releases of which conda-forge has a GPU build for use with `cudatoolkit`, the oldest first."""
-    return list(_table()["gpu_builds"])
-
-
 def parent_channel(channel: str) -> str:
     """nvidia for nvidia/label/cuda-11.8.0. Any other channel is its own parent."""
     match = _OWN_CHANNEL.fullmatch(channel)
@@ -77,7 +72,7 @@ def translate(recipe: PackageRecipe, written: Request, workspace: Workspace, opt
         return _for_gpu(recipe, cuda, context)
     # With no CUDA named, the planner asks conda for a GPU build if the nodes have GPUs.
     versions = _versions(request)
-    is_built = any(_is_build(row, versions) for row in gpu_builds())
+    is_built = any(_is_build(row, versions) for row in _table()["gpu_builds"])
     if is_built or not any(versions.values()):
         return recipe
     # The planner looks again, and gives any warning then.
@@ -171,7 +166,7 @@ def _for_gpu(recipe: PackageRecipe, cuda: str, context: InstallContext) -> Packa
     if not any(versions.values()):
         recipe = _with_cuda_version(recipe, cuda, progress)
         return _with_builds(recipe, {}, "cuda", progress)
-    rows = [row for row in gpu_builds() if cuda and row["cuda"] == major(cuda)]
+    rows = [row for row in _table()["gpu_builds"] if cuda and row["cuda"] == major(cuda)]
     if "cudatoolkit" in _names(recipe.request) and any(_is_build(row, versions) for row in rows):
         return _without(recipe, _matching(recipe, _SWITCHES), "which conda-forge does not need", progress)
     wanted = versions.get("pytorch", "")

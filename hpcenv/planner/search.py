@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from hpcenv.cuda import companions, fit, needs, wheels
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.planner import conda_torch, exact, holds
+from hpcenv.planner import exact, holds
 from hpcenv.planner.draft import Draft, Notes
 from hpcenv.planner.fit import first_failure
 from hpcenv.planner.steps import Knowledge
@@ -96,8 +96,7 @@ class Search:
 
     def run(self) -> Candidate:
         newest = self._solve_open()
-        unnamed = exact.unnamed_frameworks(newest.spec.recipe, newest.solution)
-        if unnamed := unnamed or conda_torch.unnamed_companions(newest.spec.recipe, newest.solution):
+        if unnamed := exact.unnamed_frameworks(newest.spec.recipe, newest.solution):
             self._name(unnamed, newest.solution)
             newest = self._solve_open()
         self._limit_to(newest)

@@ -3,19 +3,7 @@
 from dataclasses import dataclass, replace
 
 from hpcenv.errors import InputError
-from hpcenv.planner import (
-    conda_torch,
-    cpu,
-    cuda,
-    extras,
-    framework,
-    markers,
-    modules,
-    project,
-    python,
-    torch_builds,
-    venv,
-)
+from hpcenv.planner import cpu, cuda, extras, framework, markers, modules, project, python, torch_builds, venv
 from hpcenv.planner.alternatives import what_would_fit
 from hpcenv.planner.exact import requirements_of, with_exact_versions
 from hpcenv.planner.fit import check_fit
@@ -58,7 +46,6 @@ def plan_packages(
     recipe = torch_builds.choose_index(recipe, workspace, gpu=options.gpu)
     recipe = python.apply_python_flag(recipe, options.python, progress)
     pythons = python.other_pythons(recipe) if site.conda else []
-    open_pythons = python.open_pythons(recipe) if site.conda else []
     if recipe.venv or not site.conda:
         recipe = venv.without_conda(recipe, options.modules, site, progress)
     else:
@@ -79,7 +66,6 @@ def plan_packages(
     planned = choose_platform(recipe, usable, progress)
     if not planned.pins:
         planned = cuda.choose_cuda_version(planned, usable, progress)
-    planned = conda_torch.take_if_it_fits(planned, usable, site, progress, open_pythons)
     if not (planned.pins or known.open_release):
         planned = framework.choose_release(planned, usable, site, progress, pythons)
     return planned, targets

@@ -69,7 +69,7 @@ def recipe(write):
         # Wheels that hold CUDA themselves, and wheels with none.
         (";torch==1.11.0", "v100", "470", "", ""),
         (";torch==1.11.0", "t4", "470", "", ""),
-        (";torch==1.12.1", "a100", "535", "gpu-cuda gpu-cudnn gpu-kernels", ""),
+        (";torch==1.11.0", "a100", "535", "gpu-cuda gpu-cudnn gpu-kernels", ""),
         (";torch==1.11.0+cu113", "a100", "535", "", ""),
         (";torch==1.13.1", "h100", "535", "gpu-cuda gpu-kernels", "gpu-cudnn"),
         (";torch==2.9.1", "gb200", "580", "gpu-build", ""),

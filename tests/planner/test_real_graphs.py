@@ -57,22 +57,9 @@ def test_a_torch_that_another_package_brings_is_fitted(build, cli):
     assert cli("check", "study", *target).status == 0
 
 
-def test_a_torchvision_that_another_package_brings_follows_torch_to_conda(cli, write, monkeypatch):
-    if CACHE:
-        monkeypatch.setenv("HPCENV_CACHE", CACHE)
-    flags = ("--gpu=a100", "--driver=550.90.07", "--dry-run", "--resolve", "--json")
-    shown = cli("create", write("study.txt", "torch==1.11.0\ntimm"), *flags)
-    assert shown.status == 0, shown.err
-    packages = {package["name"]: (package["version"], package["manager"]) for package in shown.json["packages"]}
-    assert packages["pytorch"] == ("1.11.0", "conda")
-    assert packages["torchvision"] == ("0.12.0", "conda")
-    assert "torch" not in packages
-
-
 def test_torch_1_11_is_refused_for_an_a100_before_any_download_and_built_for_a_v100(build, cli, write):
     a100, v100 = ("--gpu=a100", "--driver=550.90.07"), ("--gpu=v100", "--driver=550.90.07")
-    # conda-forge's build for an A100 has no torchaudio to go with it.
-    refused = cli("create", write("study.txt", "torch==1.11.0\ntorchaudio"), *a100)
+    refused = cli("create", write("study.txt", "torch==1.11.0"), *a100)
     assert refused.status == 1
     assert "cu113" in refused.err
     assert "installing" not in refused.err
