@@ -48,6 +48,8 @@ def environment_names() -> list[str]:
 
 
 Name = Annotated[str, name_argument("NAME", "An environment from `hpcenv list`, or . for this project's.")]
+JobId = Annotated[str, argument("JOB", "A job id, from `hpcenv jobs --all`.")]
+LastJob = Annotated[str | None, argument("[JOB]", "A job id, from `hpcenv jobs --all`. Default: your last job.")]
 Command = Annotated[list[str], argument("-- COMMAND...", "The command to run, with its own options.")]
 _Json = Annotated[bool, flag("--json", "Print the result as JSON.", group=GENERAL)]
 NewName = Annotated[str | None, option("NAME", "The name of the new environment.", "--name")]

@@ -33,6 +33,20 @@ def find_job(job_id: str, context: JobContext) -> StoredJob:
     return folder, record
 
 
+def last_job_id(context: JobContext) -> str:
+    """The id of the user's newest job on the chosen cluster, for a command that is given none."""
+    for stored_job in context.jobs.newest_first():
+        _, record = with_recovered_id(stored_job, context.jobs)
+        if (
+            record.job_id
+            and record.kind in ("batch", "roles")
+            and (not record.on_slurm or is_on_chosen_cluster(record))
+        ):
+            context.progress.note(f"this is your last job, {record.job_id} ({record.name})")
+            return record.job_id
+    raise InputError("you have submitted no job with hpcenv here", fix="give a job's id, from `hpcenv jobs --all`")
+
+
 def with_id(job_id: str, jobs: Jobs) -> list[StoredJob]:
     """List each cluster's newest job with an id, newest first."""
     by_cluster: dict[str | None, StoredJob] = {}

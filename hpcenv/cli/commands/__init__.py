@@ -8,7 +8,7 @@ import typer
 import hpcenv
 from hpcenv import command_log
 from hpcenv.cli import terminal
-from hpcenv.cli.commands import bench, create, environments, jobs, run, site, verify
+from hpcenv.cli.commands import bench, create, environments, interactive, jobs, run, site, verify
 from hpcenv.cli.options import CommandFunction, add_shared_options
 from hpcenv.cli.usage import VERBOSE_FLAGS, Command, Group
 
@@ -19,7 +19,7 @@ _COMMANDS: dict[str, tuple[CommandFunction, ...]] = {
         create.recipes, create.create, create.pull_container, create.build_container, create.adopt
     ),
     "Test it": (verify.check, verify.verify, bench.classify),
-    "Use it": (run.run, run.activate, jobs.shell, jobs.serve, jobs.attach, run.kernel, run.module),
+    "Use it": (run.run, run.activate, interactive.shell, interactive.serve, interactive.attach, run.kernel, run.module),
     "Run jobs": (jobs.submit, jobs.jobs, jobs.logs, verify.explain, jobs.cancel, run.render),
     "Manage environments": (
         environments.list_, environments.info, environments.add, environments.uninstall, environments.upgrade,
@@ -34,8 +34,8 @@ _GROUPS = (
     ("bench", "Measure and compare training speed, and find slow nodes.", _BENCH),
 )
 _WITHOUT_SITE = (create.recipes, verify.gpus, site.init)
-_WITHOUT_JSON = (run.run, jobs.shell)
-_WITH_JOB_ID = (jobs.logs, jobs.cancel, jobs.attach, verify.explain)
+_WITHOUT_JSON = (run.run, interactive.shell)
+_WITH_JOB_ID = (jobs.logs, jobs.cancel, interactive.attach, verify.explain)
 
 
 def app_for(name: str) -> typer.Typer:

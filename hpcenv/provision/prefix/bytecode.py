@@ -55,7 +55,7 @@ def _compile(prefix: Path, sources: dict[Path, list[str]], context: InstallConte
 
     with context.scratch(context.cache / "pulls") as scratch:
         outputs = {cached: tempfile.mkdtemp(dir=scratch) for cached in sources}
-        batches: list[dict[str, list[str]]] = [{} for _ in range(min(context.cores, 8))]
+        batches: list[dict[str, list[str]]] = [{} for _ in range(min(context.cores, 8, len(sources)))]
         for cached in sorted(sources, key=lambda cached: -len(sources[cached])):
             smallest = min(batches, key=lambda batch: sum(map(len, batch.values())))
             smallest[outputs[cached]] = sources[cached]

@@ -1,16 +1,20 @@
 """Run uv's resolver so that it keeps the versions of an earlier solution."""
 
+import contextlib
 import json
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpcenv.errors import InputError, VersionsError
+from packaging.utils import canonicalize_name
+
+from hpcenv.errors import HpcenvError, InputError, VersionsError
 from hpcenv.provision.pypi import own_indexes
 from hpcenv.provision.pypi.unbuilt import run_solver
 from hpcenv.provision.pypi.uv import PYLOCK_HEADER, Uv, expand_variables
 from hpcenv.redact import without_credentials
+from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Artifact, Request
 
 Entry = dict[str, Any]
@@ -43,6 +47,37 @@ def resolve(
         for source in sources(entry, "sdist", "archive", "directory"):
             source.setdefault("url", (scratch / source.get("path", "")).resolve().as_uri())
     return entries, result.stderr
+
+
+def resolve_update(
+    uv: Uv,
+    lines: Sequence[str],
+    options: Sequence[str],
+    scratch: Path,
+    kept: Sequence[Artifact],
+    ties: Mapping[str, str],
+) -> tuple[list[Entry], str]:
+    """As `resolve`, but ask the index only about what is new, if all else then stays as it is.
+
+    Otherwise uv asks again about every package, which is most of the time of a small update.
+    """
+    versions = {old.name: old.version for old in kept}
+    named = [line for line in lines if not line.startswith("-") and "://" not in line.partition("@")[0]]
+    new = [line for line in named if canonicalize_name(spec_name(line)) not in versions]
+    if len(new) < len(kept):
+        with contextlib.suppress(HpcenvError):
+            fresh = resolve(uv, new, options, scratch, kept, ties)[0] if new else []
+            versions |= {entry["name"]: entry.get("version", "") for entry in fresh}
+            entries, messages = resolve(uv, lines, [*options, "--offline"], scratch, kept, ties)
+            if all(_has_version(entry, versions) for entry in entries):
+                return entries, messages
+    return resolve(uv, lines, options, scratch, kept, ties)
+
+
+def _has_version(entry: Entry, versions: Mapping[str, str]) -> bool:
+    """A folder, or a conda package's stand-in, is read from the disk."""
+    is_local = "directory" in entry or entry.get("archive", {}).get("url", "").startswith("file:")
+    return is_local or versions.get(entry["name"]) == entry.get("version", "")
 
 
 def sources(entry: Entry, *kinds: str) -> list[Entry]:

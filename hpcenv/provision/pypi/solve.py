@@ -18,7 +18,7 @@ from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision import downloads
 from hpcenv.provision.file_cache import key_of
 from hpcenv.provision.pypi import own_indexes
-from hpcenv.provision.pypi.resolver import Entry, hidden_versions, resolve, sources
+from hpcenv.provision.pypi.resolver import Entry, hidden_versions, resolve, resolve_update, sources
 from hpcenv.provision.pypi.source_facts import read_facts
 from hpcenv.provision.pypi.tools import tool_lines
 from hpcenv.provision.pypi.uv import Uv
@@ -94,7 +94,7 @@ def _solve(
                 nonlocal messages
                 for tools in tool_lines(request, present):
                     try:
-                        entries, messages = resolve(
+                        entries, messages = resolve_update(
                             uv, [*lines, *tools], [*options, *dates, *pins, *tie_options], scratch, visible, ties
                         )
                         break

@@ -65,6 +65,8 @@ def _run(uv: Uv, arguments: Sequence[str], lines: Sequence[str], scratch: Path, 
         lists = {"requires-dist": metadata.requires, "provides-extra": metadata.extras}
         rows = [f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in {**fields, **lists}.items()]
         tables.append("[[dependency-metadata]]\n" + "".join(rows))
+    # An earlier attempt may have left one, which says that an archive requires nothing.
+    (scratch / "uv.toml").unlink(missing_ok=True)
     if tables:
         # In its working folder, uv adds this file to the user's own settings.
         (scratch / "uv.toml").write_text("".join(tables))
