@@ -1,12 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slow test-quick test-gpu gpu-wheels lint lab lab-down
+.PHONY: demo dist test test-slow test-quick test-gpu gpu-wheels lint lab lab-down
 
 # Install hpcenv in .venv, build TensorFlow 2.0 for the CPU and prove that it trains.
 demo: .venv/installed
 	$(BIN)/hpcenv create tf2.0_cpu
 	$(BIN)/hpcenv verify tf2.0_cpu
+
+# One file that installs hpcenv with its own Python: dist/hpcenv-VERSION-ARCH.sh.
+dist: .venv/installed
+	$(BIN)/python -m tools.installer dist
 
 # The tests. Those in tests/cluster install Slurm and the rest, and start a cluster of their own.
 test: .venv/installed-dev
@@ -32,7 +36,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	$(BIN)/shellcheck hpcenv/node/*.sh .ci/run tests/standins/nvidia-smi
+	$(BIN)/shellcheck hpcenv/node/*.sh tools/installer/*.sh .ci/run tests/standins/nvidia-smi
 
 # A cluster and an image registry on loopback, for trying commands by hand.
 lab: .venv/installed-dev

@@ -10,6 +10,8 @@ _PACKAGE = Path(__file__).parent
 # A wheel holds recipes/, envs/ and templates/ inside the package; a checkout holds them beside it.
 SHIPPED = _PACKAGE / "shipped" if (_PACKAGE / "shipped").is_dir() else _PACKAGE.parent
 NODE_PROGRAMS = _PACKAGE / "node"
+SNAPSHOT_HOOK = "hpcenv-snapshot.pth"
+"""The file in a build's site-packages that starts `node/frozen_code.py`."""
 
 
 def expand(path: str | Path) -> Path:
@@ -25,6 +27,9 @@ def foreign_python_path() -> list[str]:
 
 def own_module(name: str) -> list[str]:
     """The command that runs one of hpcenv's modules, ignoring a PYTHONPATH meant for another Python."""
+    if sys.flags.isolated:
+        # As the installer's launcher started this process: ~/.local and PYTHONHOME are for another Python too.
+        return [sys.executable, "-I", "-m", name]
     return [sys.executable, "-P", *(["-E"] if foreign_python_path() else []), "-m", name]
 
 

@@ -17,6 +17,8 @@ from hpcenv.spec.text import read_text
 
 _TRUE, _FALSE = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 _CA_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# RHEL's, Debian's and SUSE's. A Python that brings its own OpenSSL, as the installer's does, does not know them.
+_SYSTEM_CA_FILES = ("/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/ca-bundle.pem")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ def system_ca() -> str:
     import certifi
 
     paths = ssl.get_default_verify_paths()
-    return paths.cafile or paths.capath or certifi.where()
+    usual = next(filter(os.path.isfile, _SYSTEM_CA_FILES), None)
+    return paths.cafile or paths.capath or usual or certifi.where()
 
 
 def read_network_settings() -> Network:
