@@ -14,7 +14,8 @@ __all__ = [
     "clean", "command_line", "compare_benchmarks", "create", "explain", "export_benchmarks", "export_environment",
     "gpus", "imagined_target", "import_benchmarks", "import_environment", "info", "init_site", "job_status",
     "list_benchmarks", "list_environments", "list_jobs", "list_recipes", "lock", "logs", "plan", "probe_site",
-    "pull_container", "register_kernel", "remove", "render_script", "repair", "report_benchmarks", "rollback", "run",
+    "pull_container", "register_kernel", "remove", "render_script", "repair", "report_benchmarks",
+    "resubmit", "rollback", "run",
     "run_benchmark", "serve", "shell", "show_site", "submit", "submit_file", "submit_script", "uninstall", "upgrade",
     "verify_environments", "wait", "write_module",
 ]  # fmt: skip
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from hpcenv.api.job_files import submit_file
     from hpcenv.api.jobs import cancel, job_status, list_jobs, logs, wait
     from hpcenv.api.remove import clean, remove
+    from hpcenv.api.resubmit import resubmit
     from hpcenv.api.run import activate, command_line, register_kernel, render_script, run, write_module
     from hpcenv.api.site import gpus, init_site, probe_site, show_site
     from hpcenv.api.submit import submit

@@ -66,6 +66,10 @@ def _on_audit_event(event: str, details: tuple[Any, ...]) -> None:
 
 def quote(command: Sequence[str]) -> str:
     """A command as it would be typed in a shell, with its credentials hidden."""
+    return shlex.join(without_secrets(command))
+
+
+def without_secrets(command: Sequence[str]) -> list[str]:
     hide = Redactor.of_this_user().hide_secrets
     words: list[str] = []
     for word in command:
@@ -78,4 +82,4 @@ def quote(command: Sequence[str]) -> str:
             words.append(f"{name}={HIDDEN}")
         else:
             words.append(hide(word))
-    return shlex.join(words)
+    return words

@@ -13,6 +13,7 @@ from hpcenv.diagnose.job_context import of_check
 from hpcenv.diagnose.scanner import scan
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
+from hpcenv.launch.lookup import last_job_id
 from hpcenv.progress import Progress
 from hpcenv.spec.job import JobState
 from hpcenv.spec.report import Explanation, SubmitChecks
@@ -26,7 +27,7 @@ _LARGE_LOG_BYTES = 100 << 20
 
 
 def explain(
-    source: str | Path,
+    source: str | Path | None = None,
     *,
     bundle: str | Path | None = None,
     clusters: str | None = None,
@@ -36,11 +37,14 @@ def explain(
     """Say why a job failed or does not start: the cause, evidence and fix of each known failure, most likely first.
 
     `source` is a Slurm job id, a log ("-" is standard input), the folder of an hpcenv job, or a bundle.
-    An sbatch script is checked, as by `check`.
+    By default it is the last job. An sbatch script is checked, as by `check`.
     `bundle` is a file to write for a support ticket, with secrets and user names hidden.
     `clusters` says whose job an id means.
     """
     workspace = Workspace(site, progress)
+    if source is None:
+        with slurm.choosing(clusters):
+            source = last_job_id(workspace)
     output = None if bundle is None else checked_output(bundle)
     path = Path(os.path.expanduser(source))
     if not _JOB_ID.fullmatch(str(source)) and _is_script(path):

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from hpcenv.api.containers import build_container, pull_container
 from hpcenv.api.create import create
+from hpcenv.api.interactive import start_service
 from hpcenv.api.submit import wait_and_explain
 from hpcenv.builder.project import name_to_run
 from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate, omitted_settings
 from hpcenv.launch.job_files import check_plan, load_plan, prepare_folders
 from hpcenv.launch.logs import Writer
-from hpcenv.launch.sessions import service_request, start_service
+from hpcenv.launch.sessions import service_request
 from hpcenv.launch.submit import paths_to_stage, runs_here, submit_job
 from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
@@ -101,7 +102,9 @@ def submit_file(
         binds=(*workspace.binds(binds, builds), str(data_folder), *map(str, plan.binds)),
     )
     prepare = functools.partial(prepare_folders, plan)
-    submitted = submit_job(job, "roles", workspace, here=here, after=after, dry_run=dry_run, prepare=prepare)
+    submitted = submit_job(
+        job, "roles", workspace, here=here, after=after, dry_run=dry_run, prepare=prepare, command=(str(file),)
+    )
     submitted = submitted.replace(warnings=warnings)
     return wait_and_explain(submitted, workspace, output) if wait and not dry_run else submitted
 

@@ -3,7 +3,7 @@
 from hpcenv.launch import plain_jobs, slurm
 from hpcenv.launch.job import cancel_job
 from hpcenv.launch.logs import JobLogs, LogFiles, Stream, Writer
-from hpcenv.launch.lookup import find_job, with_recovered_id
+from hpcenv.launch.lookup import find_job, last_job_id, with_recovered_id
 from hpcenv.launch.status import status_of, statuses
 from hpcenv.launch.wait import follow as follow_job
 from hpcenv.launch.wait import wait_for_job
@@ -29,7 +29,7 @@ def wait(
 
 
 def logs(
-    job_id: str,
+    job_id: str | None = None,
     *,
     task: str | None = None,
     stream: Stream | None = None,
@@ -40,10 +40,13 @@ def logs(
     site: SiteChoice = None,
     progress: Progress | None = None,
 ) -> Logs:
-    """Read the logs of a job, a `task` or a role. They go to `output` or, up to a megabyte each, into the result."""
+    """Read the logs of a job, a `task` or a role. They go to `output` or, up to a megabyte each, into the result.
+
+    With no id, it is the last job.
+    """
     workspace = Workspace(site, progress)
-    job_id, _, array_task = str(job_id).partition("_")
     with slurm.choosing(clusters):
+        job_id, _, array_task = (last_job_id(workspace) if job_id is None else str(job_id)).partition("_")
         task = task or array_task or None
         full_id = f"{job_id}_{task}" if task else job_id
         job_logs: LogFiles

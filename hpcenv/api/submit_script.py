@@ -91,7 +91,16 @@ def submit_script(
             write_commands(folder.path / "bin", job_activation_script(job.replace(folder=folder), build))
         files.save(folder.checks, SubmitChecks.of(str(script.path), checks, build))
 
-    submitted = submit_job(job, "batch", workspace, here=here, after=after, dry_run=dry_run, prepare=prepare)
+    submitted = submit_job(
+        job,
+        "batch",
+        workspace,
+        here=here,
+        after=after,
+        dry_run=dry_run,
+        prepare=prepare,
+        command=(str(path), *arguments),
+    )
     submitted = submitted.replace(warnings=warnings)
     return wait_and_explain(submitted, workspace, output) if wait and not dry_run else submitted
 

@@ -11,7 +11,7 @@ from hpcenv.spec.results import RoleSummary
 from hpcenv.spec.roles import Role
 from hpcenv.spec.site import Site
 
-_ROLE_OPTIONS = (
+ROLE_OPTIONS = (
     "nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "mem", "mem-per-cpu", "gres", "gpus", "gpus-per-node",
 )  # fmt: skip
 
@@ -25,14 +25,14 @@ def allocate(
     """
     groups: dict[object, list[Role]] = {}
     for role in roles:
-        if wrong := [name for name in role.resources.options() if name in (*_ROLE_OPTIONS, "gpus-per-task")]:
+        if wrong := [name for name in role.resources.options() if name in (*ROLE_OPTIONS, "gpus-per-task")]:
             fix = "use the role's own tasks, cpus, memory, gpus and nodes"
             raise InputError(f"the role {role.name} cannot have {' or '.join(wrong)} under `resources`", fix=fix)
         shape = (role.cpus, role.memory_mb, role.gpus, role.gpu_type, role.resources, role.nodes and role.name)
         groups.setdefault(shape, []).append(role)
     # Roles that all have one shape may share a number of nodes.
     allowed = ["nodes"] if len(groups) == 1 and not roles[0].nodes else []
-    if wrong := [f"--{name}" for name in shared.options() if name in _ROLE_OPTIONS and name not in allowed]:
+    if wrong := [f"--{name}" for name in shared.options() if name in ROLE_OPTIONS and name not in allowed]:
         fix = "give each role its own tasks, cpus, memory, gpus and nodes in the job file"
         raise InputError(f"{' and '.join(wrong)} cannot apply to this whole job", fix=fix)
     components, placed = [], {}
@@ -50,7 +50,7 @@ def _component(role: Role, tasks: int, shared: Resources, site: Site, *, on_slur
     """Return the request for `tasks` tasks of this role's shape, and srun's options for one of them."""
     defaults = site.gpu_jobs.over(site.jobs) if role.gpus else site.jobs
     # A site's default memory or GPUs are for a whole node, not for one task.
-    usable = {name: value for name, value in defaults.options().items() if name not in _ROLE_OPTIONS}
+    usable = {name: value for name, value in defaults.options().items() if name not in ROLE_OPTIONS}
     given = role.resources.over(shared).over(Resources.from_options(usable))
 
     options: dict[str, str | None] = {"cpus-per-task": str(role.cpus)}

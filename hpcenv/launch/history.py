@@ -49,6 +49,8 @@ class SlurmJob:
     """An array's task also has an id of its own, which its log's messages use."""
     folder: str = ""
     is_own: bool = True
+    elapsed: str = ""
+    """As Slurm writes it, such as 1-02:03:04."""
 
     def logs(self) -> list[Path]:
         paths: dict[Path, None] = {}
@@ -124,6 +126,7 @@ def _from_scontrol(block: str) -> SlurmJob:
         name=name,
         raw_id=fields["JobId"],
         folder=paths.get("WorkDir", ""),
+        elapsed=fields.get("RunTime", ""),
         is_own=fields.get("UserId", "").endswith(f"({os.getuid()})"),
     )
     if job.state == JobState.FAILED and not job.logs():
@@ -135,8 +138,8 @@ def _from_scontrol(block: str) -> SlurmJob:
 
 def of_this_user(days: int, cluster: str | None) -> list[SlurmJob]:
     """List the user's jobs that the controller has, and those of the last days that only accounting has."""
-    columns = ("JobID", "JobIDRaw", "State", "NodeList", "Submit", "Reason", "ExitCode", "JobName")
-    fields = "JobArrayID:|,JobID:|,State:|,NodeList:|,SubmitTime:|,Reason:|,exit_code:|,Name:"
+    columns = ("JobID", "JobIDRaw", "State", "NodeList", "Submit", "Reason", "ExitCode", "Elapsed", "JobName")
+    fields = "JobArrayID:|,JobID:|,State:|,NodeList:|,SubmitTime:|,Reason:|,exit_code:|,TimeUsed:|,Name:"
     options = ("--noheader", "--all", "--states=all", f"--user={os.getuid()}", f"--Format={fields}")
     jobs = {job.id: job for job in _sacct([f"--user={os.getuid()}", f"--starttime=now-{days}days"], cluster)}
     accounted = {id: job for id, job in jobs.items() if job.state.is_final}
@@ -159,7 +162,7 @@ def _accounted(job_id: str, cluster: str | None) -> list[SlurmJob]:
 def _sacct(selection: list[str], cluster: str | None) -> list[SlurmJob]:
     # Slurm refuses a column that it does not have: these came with 24.05 and 21.08.
     for extra in (("StdErr", "StdOut", "SubmitLine"), ("SubmitLine",), ()):
-        columns = (*_COLUMNS, "JobName", *extra)
+        columns = (*_COLUMNS, "Elapsed", "JobName", *extra)
         command = ("sacct", "-nPX", f"--delimiter={_SEPARATOR}", *selection, "-o", ",".join(columns))
         try:
             output = slurm.output_of(*command, clusters=cluster)
@@ -201,6 +204,7 @@ def from_accounting(row: dict[str, str]) -> SlurmJob:
         name=row.get("JobName", ""),
         raw_id=raw_id,
         folder=folder,
+        elapsed=row.get("Elapsed", ""),
         is_own=row.get("UID") == str(os.getuid()),
     )
 

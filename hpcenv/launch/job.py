@@ -15,9 +15,10 @@ from pathlib import Path
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import delete_tree
 from hpcenv.launch import JobContext, local, partitions, queues, sbatch, slurm
+from hpcenv.launch.job_defaults import defaults_for
 from hpcenv.launch.status import StoredJob, read_jobs, summarize
 from hpcenv.launch.wait import WatchedJob, poll, wait_until_done
-from hpcenv.render.scripts import job_script, secrets_script
+from hpcenv.render.scripts import distributed_script, job_script, secrets_script
 from hpcenv.spec.job import Job, JobFolder, JobKind, JobRecord, JobState, Outcome
 from hpcenv.spec.resources import Resources, minutes
 from hpcenv.spec.results import JobStatus
@@ -32,7 +33,8 @@ _shown_messages: "weakref.WeakKeyDictionary[JobContext, set[str]]" = weakref.Wea
 
 
 def apply_profile(job: Job, site: Site) -> Job:
-    """Give a job the profile's variables and staging folder. The job's own variables take precedence."""
+    """Give a job the profile's variables, defaults and staging folder. The job's own variables take precedence."""
+    job = job.replace(defaults=defaults_for(job, site))
     return job.replace(variables=site.variables | job.variables, stage_root=site.storage.node_local)
 
 
@@ -105,6 +107,8 @@ class Submission:
 
     def _write_script(self, resources: Resources) -> None:
         files.write_atomically(self.folder.script, job_script(self.job.replace(resources=resources)))
+        if self.job.distributed:
+            files.write_atomically(self.folder.distributed_script, distributed_script(self.job))
 
     def submit(self) -> Resources:
         """Queue the job, and return the request that Slurm accepted."""

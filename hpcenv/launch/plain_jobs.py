@@ -1,6 +1,7 @@
 """The user's jobs that hpcenv did not submit. All that is known of them comes from Slurm."""
 
 import contextlib
+import math
 import os
 import time
 from collections import Counter, defaultdict
@@ -15,6 +16,7 @@ from hpcenv.launch.logs import LogFiles, Stream, Tail, Writer
 from hpcenv.launch.slurm import SlurmState
 from hpcenv.launch.status import Ending, Evidence, judge, leading_task
 from hpcenv.spec.job import Array, JobState
+from hpcenv.spec.resources import minutes
 from hpcenv.spec.results import JobStatus
 
 _DAYS = 7
@@ -79,7 +81,14 @@ def status_of(job_id: str, tasks: Sequence[SlurmJob]) -> JobStatus:
         submitted=datetime.fromtimestamp(min(task.submitted for task in tasks), UTC),
         tasks={} if "_" in job_id else dict(counts),
         cluster=slurm.chosen_clusters() or slurm.configured_cluster(),
+        elapsed_seconds=_longest_seconds(tasks),
     )
+
+
+def _longest_seconds(tasks: Sequence[SlurmJob]) -> int | None:
+    # `minutes` reads a time of zero as no limit.
+    times = [minutes(task.elapsed) for task in tasks if task.node and task.elapsed[:1].isdigit()]
+    return max((0 if math.isinf(time_used) else round(time_used * 60) for time_used in times), default=None)
 
 
 def list_all(own: Sequence[JobStatus], context: JobContext) -> list[JobStatus]:

@@ -69,7 +69,11 @@ def read_receipt(stdout: str, stderr: str) -> Receipt:
 def check_no_reserved_options(resources: Resources) -> None:
     for option in _RESERVED:
         if option in resources.options():
-            fix = f"use hpcenv's own --{option}" if option in ("array", "requeue", "wait") else "leave it out"
+            fix = (
+                f"use hpcenv's own --{option}"
+                if option in ("array", "error", "output", "requeue", "wait")
+                else "leave it out"
+            )
             raise InputError(f"--sbatch=--{option} cannot be used on a job that hpcenv follows", fix=fix)
 
 

@@ -236,8 +236,10 @@ def summarize(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], job
     leader, counts = leading_task(tasks), record.task_states
     if record.array and not record.state:
         counts = dict(Counter(str(task.state) for task in tasks))
+    elapsed = record.elapsed_seconds if record.state else elapsed_seconds(folder, record, leader)
     if leader.ended and not record.state:
         fields = {"state": leader.state, "exit_code": leader.exit_code, "node": leader.node, "task_states": counts}
+        fields["elapsed_seconds"] = elapsed
         with contextlib.suppress(OSError):
             if _is_settled(folder, tasks):
                 jobs.save(folder, record.model_copy(update=fields), durable=False)
@@ -259,7 +261,34 @@ def summarize(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], job
         folder=folder.path,
         tasks=counts,
         cluster=record.cluster if record.on_slurm else None,
+        command=record.command,
+        commit=record.commit,
+        has_edits=record.has_edits,
+        elapsed_seconds=elapsed,
     )
+
+
+def elapsed_seconds(folder: JobFolder, record: JobRecord, leader: Ending) -> int | None:
+    """By the times of the script's own files, so that it needs no accounting. Of a requeued job, the last run."""
+    if leader.state in (JobState.PENDING, JobState.UNKNOWN, JobState.REQUEUED) and not record.array:
+        return None
+    tasks = [folder.of_task(index) for index in record.array.indices] if record.array else [folder]
+    # Slurm starts an array's tasks in their order.
+    starts = [start for task in tasks[:20] if (start := _time_of(task.node))]
+    if not starts:
+        return None
+    if not leader.ended:
+        return max(0, round(time.time() - min(starts)))
+    # A job that was killed has no exit status, and Slurm's message is the last thing in its log.
+    ends = [end for task in tasks if (end := _time_of(task.exit_status) or _time_of(task.stderr))]
+    is_known = ends and leader.state not in (JobState.NODE_FAIL, JobState.UNKNOWN)
+    return max(0, round(max(ends) - min(starts))) if is_known else None
+
+
+def _time_of(path: Path) -> float | None:
+    with contextlib.suppress(OSError):
+        return path.stat().st_mtime
+    return None
 
 
 def _is_settled(folder: JobFolder, tasks: Sequence[Ending]) -> bool:

@@ -49,14 +49,18 @@ def check_fit(
 
 
 def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
-    """The build for a job. It must be intact, and fit some node that the request could get."""
+    return check_for_job(workspace.usable_build(name), request, workspace, ignore_misfit=ignore_misfit)
+
+
+def check_for_job(build: Build, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
+    """The build as a job enters it. It must be intact, and fit some node that the request could get."""
     # Imported late, so that a `create` with nothing to do is quick.
     from hpcenv.cuda.binaries import judge
     from hpcenv.provision import existing
 
     targets = job_targets(workspace, request) if request else []
     gpu = bool(request and gets_gpu(workspace, request, targets))
-    build = existing.as_gpu_build(workspace.usable_build(name), wanted=gpu)
+    name, build = build.name, existing.as_gpu_build(build, wanted=gpu)
     require_intact(build, workspace.builds, "folders")
     for check in workspace.proofs.checks(build):
         if check.status == "fail":

@@ -8,8 +8,9 @@ from hpcenv.redact import credentials_among
 from hpcenv.render import quoting, role_tasks
 from hpcenv.render.engine import render
 from hpcenv.spec.build import Build, ModuleSetup
-from hpcenv.spec.job import Job, JobFolder
+from hpcenv.spec.job import Job, JobFolder, Step
 from hpcenv.spec.resources import Resources
+from hpcenv.spec.roles import Role
 from hpcenv.spec.source import SourceBuild
 
 
@@ -21,6 +22,15 @@ def job_script(job: Job) -> str:
     if job.folder:
         place, task = quoting.log_pattern(str(job.folder.path)), "%a." if job.array else ""
         options |= {"output": f"{place}/{task}stdout.log", "error": f"{place}/{task}stderr.log"}
+    if job.stdout:
+        # As in sbatch, errors go to the same file unless they have their own.
+        options |= {"output": job.stdout, "error": job.stdout}
+    if job.stderr:
+        options["error"] = job.stderr
+    if job.snapshot and job.folder:
+        job = job.replace(variables=job.variables | {"HPCENV_SNAPSHOT": str(job.folder.snapshot)})
+    if job.distributed and job.folder:
+        job = job.replace(steps=(Step(command=("bash", str(job.folder.distributed_script))),))
     if job.array:
         options["array"] = job.array.spec
     if job.requeue:
@@ -29,6 +39,15 @@ def job_script(job: Job) -> str:
     if job.roles:
         return render("roles.sh.j2", tasks=role_tasks.table(job.roles), **values)
     return render("job.sh.j2", gpu=job.resources.gpu_request() is not None, **values)
+
+
+def distributed_script(job: Job) -> str:
+    """What starts a job's one step as each of its tasks, with the variables that a role's tasks get."""
+    (step,), gpus = job.steps, job.resources.gpu_request()
+    own_gpus = gpus.count if gpus and "gpus-per-task" in job.resources.options() else int(gpus is not None)
+    role = Role(name="worker", command=step.command, build=step.build, tasks=job.distributed, gpus=own_gpus)
+    values = {"binds": job.binds, "folders": [job.folder.path] if job.folder else [], "version": __version__}
+    return render("distributed.sh.j2", job=job.replace(roles=(role,)), tasks=role_tasks.table([role]), **values)
 
 
 def _around_users_script(job: Job, folder: JobFolder) -> str:

@@ -6,9 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.errors import InputError
+from hpcenv.launch.distributed import starts_tasks, task_count
 from hpcenv.script.checker import Checker
 from hpcenv.script.directives import Header
 from hpcenv.script.environment import activation_for_checks
+from hpcenv.script.launch_checks import FIRST_NODE
 from hpcenv.script.launchers import PACKAGES, PYTHON
 from hpcenv.script.request import Request
 from hpcenv.script.setup_tracer import Limits
@@ -22,21 +24,60 @@ from hpcenv.workspace import Workspace
 
 
 def command_checks(
-    command: Sequence[str], build: Build, resources: Resources, binds: Sequence[str], workspace: Workspace
+    command: Sequence[str],
+    build: Build,
+    resources: Resources,
+    binds: Sequence[str],
+    workspace: Workspace,
+    *,
+    tasks: int = 0,
 ) -> list[ScriptCheck]:
-    """Return only the problems. Packages are looked for but not imported, since `create` has imported them."""
+    """Return only the problems. Packages are looked for but not imported, since `create` has imported them.
+
+    `tasks` is how many copies `--distributed` starts.
+    """
+    checks = _program_checks(command, build, resources, binds, workspace, tasks)
+    if tasks or task_count(resources) == 1 or starts_tasks(command):
+        return [*checks, *_gpus_of_each_task(command, build, resources, tasks)]
+    what = f"{resources.min_nodes} nodes" if resources.min_nodes > 1 else f"{task_count(resources)} tasks"
+    detail = f"the job has {what}, but the command starts only once, on the first node, so the rest are idle"
+    idle = warned("launch", None, detail, "cancel it, and add --distributed; or ask for one node and one task")
+    return [idle, *(check for check in checks if check.id != "launch")]
+
+
+def _gpus_of_each_task(command: Sequence[str], build: Build, resources: Resources, tasks: int) -> list[ScriptCheck]:
+    gpus = Request.of(Header([[]]), resources).shape.visible_gpus or 0
+    is_plain = PYTHON.fullmatch(os.path.basename(command[0])) and "torch.distributed" not in " ".join(command)
+    is_torch = build.framework and build.framework.name == "pytorch"
+    if not (tasks == resources.min_nodes and gpus > 1 and is_plain and is_torch):
+        return []
+    detail = f"each node runs one process and has {gpus} GPUs, and PyTorch usually needs a process for each GPU"
+    return [warned("gpus", None, detail, f"start it with torchrun, or add --ntasks-per-node {gpus}")]
+
+
+def _program_checks(
+    command: Sequence[str], build: Build, resources: Resources, binds: Sequence[str], workspace: Workspace, tasks: int
+) -> list[ScriptCheck]:
     names = [os.path.basename(word) for word in command]
     if lost := _lost_directives(command, build, resources):
         return [lost]
     if names[0] in SHELLS or not any(PYTHON.fullmatch(name) or name in PACKAGES for name in names):
         return []
-    text = f"#!/bin/bash\n{quoted(list(command))}\n"
+    line = quoted(list(command))
+    text = f"#!/bin/bash\n{_as_distributed(line, tasks) if tasks else line}\n"
     script = Script(Path(resources.job_name or build.name), b"", text, Header([[]]))
     with activation_for_checks(build, binds) as activation:
         checker = Checker(script, Request.of(script.header, resources), workspace, (), build, activation)
         checks = checker.check_body(Limits(), imports=False)
     problems = [check for check in checks if check.status in ("warn", "fail")]
     return [check.replace(line=None) for check in dict.fromkeys(problems)]
+
+
+def _as_distributed(line: str, tasks: int) -> str:
+    """A script that does what `--distributed` does, as far as the checks can tell."""
+    shared = f"MASTER_ADDR={FIRST_NODE} PET_MASTER_ADDR={FIRST_NODE} PET_NNODES={tasks} WORLD_SIZE={tasks}"
+    own = "RANK=$SLURM_PROCID PET_NODE_RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID"
+    return f"export {shared}\n{quoted(['srun', 'bash', '-c', f'export {own}; {line}'])}"
 
 
 def _lost_directives(command: Sequence[str], build: Build, resources: Resources) -> ScriptCheck | None:

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 
 from hpcenv.errors import InputError
 from hpcenv.spec.build import Build
+from hpcenv.spec.job_defaults import JobDefaults
 from hpcenv.spec.model import FormatVersion, Model
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.roles import Role
@@ -123,6 +124,10 @@ class JobFolder(Model):
     secrets: ClassVar = _File("secrets.sh", shared=True)
     users_script: ClassVar = _File("script", shared=True)
     """A copy of the user's own sbatch script."""
+    request: ClassVar = _File("request.json", shared=True)
+    snapshot: ClassVar = _File("snapshot", shared=True)
+    code_sums: ClassVar = _File("code.sha256", shared=True)
+    distributed_script: ClassVar = _File("distributed.sh", shared=True)
     checks: ClassVar = _File("checks.json", shared=True)
     parent_process: ClassVar = _File("parent", shared=True)
     """While this file names a process, a job on this machine ends if that process dies."""
@@ -150,6 +155,10 @@ class Job(Model):
     variables: dict[str, str] = {}
     secrets: dict[str, str] = {}
     """More variables, which are never written in the script."""
+    defaults: JobDefaults = JobDefaults()
+    """Variables that it gets unless they are set."""
+    installs: bool = False
+    """It installs or builds packages, so it needs the network and gets no `defaults`."""
     array: Array | None = None
     requeue: Requeue | None = None
     stage: tuple[Path, ...] = ()
@@ -165,6 +174,12 @@ class Job(Model):
     """Set for a user's own script, to its options for each component. The one step starts it."""
     interpreter_words: int = 0
     """How many words of that step's command come before the script's path."""
+    stdout: str | None = None
+    stderr: str | None = None
+    """sbatch's --output and --error, if the logs are not to be in the job's folder."""
+    snapshot: bool = False
+    distributed: int = 0
+    """If it is not 0, the one step runs as this many tasks."""
 
     @property
     def builds(self) -> list[Build]:
@@ -201,6 +216,11 @@ class JobRecord(Model):
     """The tasks of a job with roles, as ROLE-INDEX."""
     requeues: bool = False
     task_states: dict[str, int] = {}
+    command: tuple[str, ...] = ()
+    """As the user gave it: a command, or a script or job file with its arguments."""
+    commit: str | None = None
+    has_edits: bool = False
+    elapsed_seconds: int | None = None
 
     @property
     def task_names(self) -> list[str]:

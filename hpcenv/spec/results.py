@@ -234,6 +234,13 @@ class JobStatus(Model):
     """For an array, how many tasks are in each state."""
     cluster: str | None = None
     """None for a job that runs without Slurm, or if the cluster's name is not known."""
+    command: tuple[str, ...] = ()
+    commit: str | None = None
+    """The git commit of the folder that it was submitted in."""
+    has_edits: bool = False
+    """Tracked files differed from that commit."""
+    elapsed_seconds: int | None = None
+    """For an array, from its first task's start. None if it has not started, or if that is not known."""
 
 
 class JobListing(Model):

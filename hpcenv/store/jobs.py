@@ -61,8 +61,8 @@ class Jobs:
         # A store that has been moved has its summary made again.
         if any(one.folder and one.folder.parent != self.layout.jobs for one in saved[:1]):
             return {}
-        # So does one whose summary was written without the jobs' clusters.
-        if any("cluster" not in one.model_fields_set for one in saved[:1]):
+        # So does one whose summary was written without the jobs' clusters and commands.
+        if any("command" not in one.model_fields_set for one in saved[:1]):
             return {}
         present = set(self._names())
         return {name: one for one in saved if one.folder and (name := one.folder.name) in present}

@@ -89,3 +89,47 @@ def test_a_faulty_launch_is_found_and_does_fail(user, trainer, directives, comma
     assert ids == [finding]
     assert evidence in output
     assert "ranks: 2" not in output
+
+
+TRAIN = """
+import os, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+torch.manual_seed(dist.get_rank())
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1, bias=False))
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+for _ in range(100):
+    inputs = torch.randn(16, 2)
+    optimizer.zero_grad()
+    (model(inputs) - inputs @ torch.tensor([[2.0], [-3.0]])).square().mean().backward()
+    optimizer.step()
+weights = [round(weight) for weight in model.module.weight[0].tolist()]
+os.write(1, f"{os.environ['SLURMD_NODENAME']} {os.environ['LOCAL_RANK']} {dist.get_world_size()} {weights}\\n".encode())
+dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "launcher", "per_node"), [((), "torchrun", 1), (("--ntasks-per-node=2",), "python", 2)]
+)
+def test_pytorch_trains_on_two_nodes_with_distributed(user, trainer, flags, launcher, per_node):
+    user.write("train.py", TRAIN)
+    request = ("-N2", "-pcpu", "--mem=3G", *flags, "--distributed", "--snapshot", "--wait")
+    done = user.hpcenv("submit", "trainer", *request, "--", launcher, "train.py")
+    ranks = [f"{node} {rank} {2 * per_node} [2, -3]" for node in ("cpu01", "cpu02") for rank in range(per_node)]
+    assert sorted(done.stdout.splitlines()) == ranks
+    assert "warning:" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "command", "warning"),
+    [
+        ("-N2", "torchrun sum.py", "add --distributed"),
+        ("--ntasks-per-node=2", "python sum.py", "add --distributed"),
+        ("-N2 --distributed", "torchrun --standalone sum.py", "--standalone is for one node"),
+        ("-N2 --distributed", "torchrun --nnodes=1 sum.py", "do not train together"),
+        ("-N2 --distributed --gres=gpu:2", "python sum.py", "a process for each GPU"),
+    ],
+)
+def test_a_command_that_would_not_use_its_nodes_gets_a_warning(user, trainer, flags, command, warning):
+    user.write("sum.py", SUM)
+    assert warning in user.hpcenv("submit", "trainer", "--dry-run", *flags.split(), "--", *command.split()).stderr

@@ -170,6 +170,8 @@ def _is_compatible(sort, fact, old, new):
             return old in (REQUIRED, new)
         case "kind":
             return old == new or (old, new) == ("keyword_only", "positional_or_keyword")
+        case "takes" if sort == "argument":
+            return new in (old, f"{old}...")
         case "position":
             return old in (None, new)
     return old == new

@@ -20,7 +20,7 @@ _COMMANDS: dict[str, tuple[CommandFunction, ...]] = {
     ),
     "Test it": (verify.check, verify.verify, bench.classify),
     "Use it": (run.run, run.activate, interactive.shell, interactive.serve, interactive.attach, run.kernel, run.module),
-    "Run jobs": (jobs.submit, jobs.jobs, jobs.logs, verify.explain, jobs.cancel, run.render),
+    "Run jobs": (jobs.submit, jobs.resubmit, jobs.jobs, jobs.logs, verify.explain, jobs.cancel, run.render),
     "Manage environments": (
         environments.list_, environments.info, environments.add, environments.uninstall, environments.upgrade,
         environments.rollback, environments.repair, environments.remove, environments.clean,

@@ -8,6 +8,7 @@ import hpcenv
 from hpcenv.cli import options, views
 from hpcenv.cli.options import (
     JobId,
+    LastJob,
     argument,
     environment_names,
     flag,
@@ -16,8 +17,9 @@ from hpcenv.cli.options import (
     site_and_progress,
 )
 from hpcenv.cli.terminal import console, discard_if_closed
-from hpcenv.errors import InputError
+from hpcenv.errors import HpcenvError, InputError
 
+_Wait = Annotated[bool, flag("--wait", "Wait for the job, show its output, and exit with its status.")]
 _REQUEUE = "Continue after the time limit"
 _JOB_FILE = "Only for a job file"
 _IGNORE_MISFIT = flag("--ignore-misfit", "Submit even if no node fits, or if the script fails its check.")
@@ -32,10 +34,12 @@ def submit(
     command: Annotated[
         list[str] | None, argument("[-- COMMAND...]", "The command to run in NAME, or SCRIPT's arguments.")
     ] = None,
-    wait: Annotated[bool, flag("--wait", "Wait for the job, show its output, and exit with its status.")] = False,
+    wait: _Wait = False,
     dry_run: Annotated[bool, flag("--dry-run", "Only show the job's tasks and its script.")] = False,
     after: Annotated[list[str] | None, option("JOB", "Start after this job succeeds. Can be repeated.")] = None,
     stage: Annotated[list[str] | None, option("PATH", "First copy this to $HPCENV_STAGE on each node.")] = None,
+    snapshot: Annotated[bool, flag("--snapshot", "Run the code as it is now, even if you edit it later.")] = False,
+    distributed: Annotated[bool, flag("--distributed", "Start the command on every node, or as every task.")] = False,
     local: options.Local = False,
     ignore_misfit: Annotated[bool, _IGNORE_MISFIT] = False,
     binds: options.Binds = None,
@@ -44,6 +48,12 @@ def submit(
     ] = None,
     dependency: Annotated[
         str | None, option("LIST", "Wait for jobs, such as afterany:123.", "--dependency", "-d", group=options.SLURM)
+    ] = None,
+    stdout: Annotated[
+        str | None, option("FILE", "Write the log here, such as logs/%j.out.", "--output", "-o", group=options.SLURM)
+    ] = None,
+    stderr: Annotated[
+        str | None, option("FILE", "Write the errors here instead.", "--error", "-e", group=options.SLURM)
     ] = None,
     requeue: Annotated[
         bool, flag("--requeue", "Send SIGUSR1 before the time limit, then queue the job again.", group=_REQUEUE)
@@ -63,8 +73,12 @@ def submit(
     if dependency:
         resources = resources.over(hpcenv.Resources.from_flags(sbatch=[f"--dependency={dependency}"]))
     output = None if options.wants_json() else _write_log_if_open
+    for_commands = {"--requeue": requeue, "--snapshot": snapshot, "--distributed": distributed}
+    logs = {"--output": stdout, "--error": stderr}
     if is_batch_script(Path(subject)) and subject not in environment_names():
-        _reject({"--requeue": requeue, "--data": data, "--set": settings}, used_with="a script")
+        _reject({**for_commands, "--data": data, "--set": settings}, used_with="a script")
+        log_options = [f"{name}={value}" for name, value in logs.items() if value]
+        resources = resources.over(hpcenv.Resources.from_flags(sbatch=log_options))
         job = hpcenv.submit_script(
             subject, command or (), environment=env, array=array,
             resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
@@ -74,16 +88,37 @@ def submit(
         _reject({"--env": env, "--data": data, "--set": settings}, used_with="a command")
         job = hpcenv.submit(
             subject, command, array=array, requeue=requeue, signal_before=signal_before, max_requeues=max_requeues,
+            snapshot=snapshot, distributed=distributed, stdout=stdout, stderr=stderr,
             resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
             dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, **site_and_progress(),
         )  # fmt: skip
     else:
-        _reject({"--array": array, "--requeue": requeue}, used_with="a job file")
+        _reject({"--array": array, **for_commands, **logs}, used_with="a job file")
         job = hpcenv.submit_file(
             subject, environment=env, data=data, variables=_parse_variables(settings or []),
             resources=resources, after=after or (), stage=stage or (), binds=binds or (), local=local, wait=wait,
             dry_run=dry_run, ignore_misfit=ignore_misfit, output=output, **site_and_progress(),
         )  # fmt: skip
+    _show_submitted(job)
+
+
+def resubmit(
+    job: JobId,
+    resources: "hpcenv.Resources",
+    failed: Annotated[bool, flag("--failed", "Run only the tasks of an array that failed.")] = False,
+    wait: _Wait = False,
+    ignore_misfit: options.IgnoreMisfit = False,
+) -> None:
+    """Run a job again, in the same build and snapshot. Slurm options replace those that it had."""
+    output = None if options.wants_json() else _write_log_if_open
+    submitted = hpcenv.resubmit(
+        job, resources=resources, failed=failed, wait=wait, ignore_misfit=ignore_misfit, output=output,
+        **site_and_progress(),
+    )  # fmt: skip
+    _show_submitted(submitted)
+
+
+def _show_submitted(job: "hpcenv.Submitted") -> None:
     if options.wants_json() or not job.ended:
         with discard_if_closed(sys.stdout):
             views.show(job, views.jobs.submitted)
@@ -127,7 +162,7 @@ def jobs(
 
 
 def logs(
-    job: JobId,
+    job: LastJob = None,
     follow: Annotated[bool, flag("--follow", "Keep printing new output until the job ends.", "-f")] = False,
     task: Annotated[str | None, option("INDEX|NAME", "Only this array index, role, or task such as worker-0.")] = None,
     only_stdout: Annotated[bool | None, flag("--stdout/--stderr", "Print only this stream, on stdout.")] = None,
@@ -146,6 +181,18 @@ def logs(
     views.show(result)
 
 
-def cancel(job: JobId) -> None:
-    """Cancel a job, or one task of a job array, such as 123_4."""
-    views.show(hpcenv.cancel(job, **site_and_progress()), views.jobs.status)
+def cancel(jobs: Annotated[list[str], argument("JOB...", "Job ids, from `hpcenv jobs --all`.")]) -> int:
+    """Cancel jobs, or tasks of a job array, such as 123_4."""
+    ids = list(dict.fromkeys(id for word in jobs for id in word.split(",") if id)) or jobs
+    if len(ids) == 1:
+        views.show(hpcenv.cancel(ids[0], **site_and_progress()), views.jobs.status)
+        return 0
+    statuses, problems = [], []
+    for job_id in ids:
+        # One wrong id must not leave the other jobs running.
+        try:
+            statuses.append(hpcenv.cancel(job_id, **site_and_progress()))
+        except HpcenvError as error:
+            problems.append(f"{error.message}; {error.fix}")
+    views.show(hpcenv.JobListing(jobs=tuple(statuses), problems=tuple(problems)), views.jobs.cancelled)
+    return 1 if problems else 0

@@ -68,7 +68,9 @@ def verify(
 
 
 def explain(
-    source: Annotated[str, argument("JOB|PATH", "A job id, a job's folder, a log, a script, or a file from --bundle.")],
+    source: Annotated[
+        str | None, argument("[JOB|PATH]", "A job id or folder, a log, a script, or a bundle. Default: your last job.")
+    ] = None,
     bundle: Annotated[str | None, option("FILE", "Also write a file for your support team, without secrets.")] = None,
 ) -> None:
     """Show why a job failed or does not start, and the fix."""

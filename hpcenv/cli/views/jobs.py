@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
+from datetime import timedelta
 
 from rich.text import Text
 
@@ -33,18 +35,38 @@ def status(job: hpcenv.JobStatus) -> Lines:
         yield job.reason
 
 
+def cancelled(result: hpcenv.JobListing) -> Lines:
+    for job in result.jobs:
+        yield from status(job)
+    yield from (Text(f"not cancelled: {problem}", style="red") for problem in result.problems)
+
+
+def _columns(job: hpcenv.JobStatus) -> dict[str, object]:
+    command = " ".join(shlex.join(job.command).split())
+    return {
+        "JOB": job.job_id,
+        "NAME": job.name,
+        "STATE": _state(job),
+        "SUBMITTED": job.submitted and minute(job.submitted),
+        "ELAPSED": None if job.elapsed_seconds is None else timedelta(seconds=job.elapsed_seconds),
+        "NODE": job.node,
+        "ENVIRONMENT": " ".join(job.environments) or None,
+        "CLUSTER": job.cluster,
+        "COMMIT": job.commit and job.commit[:7] + "+" * job.has_edits,
+        "COMMAND": (command if len(command) <= 40 else f"{command[:37]}...") or None,
+    }
+
+
 def listing(result: hpcenv.JobListing) -> Lines:
     yield from (Text(f"unreadable: {problem}", style="yellow") for problem in result.problems)
     if not result.jobs:
         yield "No jobs yet. To start one, run `hpcenv submit NAME -- COMMAND`."
         return
-    heading = ("JOB", "NAME", "STATE", "SUBMITTED", "NODE", "ENVIRONMENT", "CLUSTER")
-    columns = 7 if len({job.cluster for job in result.jobs} - {None}) > 1 else 6
-    rows = []
-    for job in result.jobs:
-        submit_time, environments = job.submitted and minute(job.submitted), " ".join(job.environments) or None
-        rows.append((job.job_id, job.name, _state(job), submit_time, job.node, environments, job.cluster)[:columns])
-    yield from table(rows, heading[:columns])
+    rows = [_columns(job) for job in result.jobs]
+    hidden = [] if len({job.cluster for job in result.jobs} - {None}) > 1 else ["CLUSTER"]
+    hidden += [name for name in ("COMMIT", "COMMAND") if not any(row[name] for row in rows)]
+    heading = [name for name in rows[0] if name not in hidden]
+    yield from table([[row[name] for name in heading] for row in rows], heading)
     for reason in dict.fromkeys(job.reason for job in result.jobs if job.ended and job.reason):
         job_ids = [str(job.job_id) for job in result.jobs if job.ended and job.reason == reason]
         yield f"\nUNKNOWN ({', '.join(job_ids)}): {reason}"

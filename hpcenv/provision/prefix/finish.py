@@ -28,6 +28,11 @@ _PIP_GUARD = (
     "import sys; {{'install', 'uninstall'}}.isdisjoint(getattr(sys, 'argv', ['install'])) "
     "or __import__('_hpcenv_guard_pip').guard({name!r})\n"
 )
+# In a job with a snapshot. Unlike PYTHONPATH, this works whatever the job's command sets.
+_SNAPSHOT_HOOK = (
+    "import os, sys; os.environ.get('HPCENV_SNAPSHOT') and "
+    "(sys.path.insert(0, os.environ['HPCENV_SNAPSHOT']), __import__('frozen_code'), sys.path.pop(0))\n"
+)
 _OWN_HOOK = "zz-hpcenv.sh"
 
 
@@ -101,6 +106,7 @@ def mark_managed(build: Build) -> None:
         write_atomically(folder.parent / "EXTERNALLY-MANAGED", f"[externally-managed]\nError={message}\n")
         write_atomically(folder / "_hpcenv_guard_pip.py", (folders.NODE_PROGRAMS / "guard_pip.py").read_text())
         write_atomically(folder / "hpcenv-guard-pip.pth", _PIP_GUARD.format(name=build.name))
+        write_atomically(folder / folders.SNAPSHOT_HOOK, _SNAPSHOT_HOOK)
     if (prefix / "conda-meta").is_dir():
         write_atomically(prefix / "conda-meta/frozen", json.dumps({"message": message}))
         (prefix / "conda-meta/history").touch()
