@@ -11,7 +11,7 @@ from hpcenv.api.containers import build_container, pull_container
 from hpcenv.api.create import create
 from hpcenv.api.interactive import start_service
 from hpcenv.api.submit import wait_and_explain
-from hpcenv.builder.project import name_to_run
+from hpcenv.builder.current_project import name_to_run
 from hpcenv.errors import InputError
 from hpcenv.launch.allocation import allocate, omitted_settings
 from hpcenv.launch.job_files import check_plan, load_plan, prepare_folders

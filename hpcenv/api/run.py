@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from hpcenv import folders
+from hpcenv.builder.current_project import name_to_run
 from hpcenv.builder.launchers import add_launcher, has_kernel, is_ours
-from hpcenv.builder.project import name_to_run
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import partitions, sbatch, slurm
 from hpcenv.launch.job import apply_profile

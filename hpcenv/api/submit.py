@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from hpcenv.builder.project import name_to_run
+from hpcenv.builder.current_project import name_to_run
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
 from hpcenv.launch.distributed import distributed_tasks

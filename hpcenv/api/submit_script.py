@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hpcenv.api.submit import wait_and_explain
-from hpcenv.builder.project import name_to_run
+from hpcenv.builder.current_project import name_to_run
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.launch import slurm
 from hpcenv.launch.logs import Writer

@@ -91,23 +91,6 @@ def bring_up_to_date(name: str, link: ProjectLink, workspace: Workspace) -> Envi
     return made
 
 
-def name_to_run(name: str, workspace: Workspace) -> str:
-    """Resolve `.`, and first update its environment if the project's files have changed."""
-    if name != ".":
-        return name
-    name = workspace.projects.current_name()
-    if workspace.projects.changed_files(name) and not slurm.in_job():
-        with workspace.projects.changing(name, workspace.progress):
-            update_if_changed(name, workspace)
-    link = workspace.projects.link_of(name)
-    if link and link.build != workspace.builds.pointer(name).build:
-        workspace.progress.warn(
-            f"{name} was rolled back or changed by name, so it may differ from the project's files; "
-            "`hpcenv create .` goes back to them"
-        )
-    return name
-
-
 def update_if_changed(name: str, workspace: Workspace) -> None:
     link, changed = workspace.projects.link_of(name), workspace.projects.changed_files(name)
     # A node may have no network, and the tasks of an array would all update it at once.
