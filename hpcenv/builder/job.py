@@ -87,7 +87,7 @@ def install_in_job(
     try:
         queued = QueuedDraft.of(draft, workspace) if draft else None
         files.save(request_file, InstallRequest(order=spec, site=site, update=update, draft=queued))
-        job = Job(steps=(Step(command=command),), resources=resources, folder=folder)
+        job = Job(steps=(Step(command=command),), resources=resources, folder=folder, installs=True)
         outcome = run_job(job, workspace, here=False, watch=relay)
     finally:
         # A mirror's URL may hold a password.

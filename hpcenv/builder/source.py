@@ -179,7 +179,7 @@ def run_build(
         command = run_command(activation_script(tools.replace(modules=None)), command)
     step = Step(command=tuple(command), build=container or tools)
     binds = (*workspace.site.containers.binds, str(work))
-    job = Job(steps=(step,), resources=resources or Resources(), binds=binds, folder=folder)
+    job = Job(steps=(step,), resources=resources or Resources(), binds=binds, folder=folder, installs=True)
     workspace.progress.note(f"building {source.name}, {source.variant}; the logs are in {folder.path}")
     log = folder.stdout
     with limit_cores(jobs if here else None):

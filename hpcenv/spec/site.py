@@ -144,6 +144,8 @@ class Site(Model):
     storage: Storage = Storage()
     containers: SiteContainers = SiteContainers()
     variables: dict[VariableName, Annotated[Line, AfterValidator(_expand_variables)]] = {}
+    offline: bool = False
+    """Compute nodes have no network."""
     login_host: Line | None = None
     openpai: SiteOpenPai = SiteOpenPai()
     nodes: tuple[NodeKind, ...] = ()
