@@ -10,6 +10,7 @@ from hpcenv.launch.status import find_job, status_of
 from hpcenv.launch.submit import runs_here
 from hpcenv.planner.fit import build_for_job
 from hpcenv.progress import Progress
+from hpcenv.spec.build import Build
 from hpcenv.spec.job import Job, Step
 from hpcenv.spec.job_file import ServiceName
 from hpcenv.spec.resources import Resources
@@ -35,7 +36,21 @@ def serve(
     request = sessions.service_request(resources, service, workspace, here=here)
     build = build_for_job(name, None if here else request, workspace, ignore_misfit=False)
     job = Job(resources=request, binds=workspace.binds(binds, [build]))
-    return sessions.start_service(service, build, logdir, job, workspace, here=here, dry_run=False)
+    return start_service(service, build, logdir, job, workspace, here=here, dry_run=False)
+
+
+def start_service(
+    service: str, build: Build, logdir: str | Path | None, job: Job, workspace: Workspace, *, here: bool, dry_run: bool
+) -> Submitted:
+    """Start the service of `serve`, or of a job file."""
+    sessions.check_service(service, build, logdir)
+    if service != "vscode":
+        return sessions.start_python_service(service, build, logdir, job, workspace, here=here, dry_run=dry_run)
+    # Imported late, since only this service installs anything.
+    from hpcenv.builder.editor import prepare_editor
+
+    editor = None if dry_run else prepare_editor(build, None if here else job.resources, workspace)
+    return sessions.start_vscode(editor, build, job, workspace, here=here)
 
 
 def shell(

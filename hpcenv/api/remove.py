@@ -4,10 +4,12 @@ from pathlib import Path
 
 from hpcenv.builder import cleanup
 from hpcenv.builder.deletion import delete_withdrawn, withdraw_unused
+from hpcenv.builder.editor import unused_archives
 from hpcenv.builder.interpreter import delete_interpreter
 from hpcenv.builder.launchers import delete_launchers, refresh_stale_launchers
 from hpcenv.builder.usage import Usage
 from hpcenv.errors import HpcenvError
+from hpcenv.files import delete_tree
 from hpcenv.progress import Progress
 from hpcenv.spec.results import Cleaning, Removal
 from hpcenv.store import owner
@@ -86,6 +88,8 @@ def clean(
         progress.note(f"leaving the cache alone, since {under_way[0].name} is being made")
     else:
         wheels, cached = cleanup.unused_packages(build_ids, unused, workspace, keep_cache=keep_cache)
+    archives = [] if keep_cache else unused_archives(workspace)
+    measured |= cleanup.measure(archives)
     if wheels or cached:
         with progress.task("measuring the unused packages"):
             measured |= cleanup.measure([*wheels, *cached])
@@ -93,9 +97,11 @@ def clean(
         with progress.task("deleting it"):
             for claim in unused:
                 delete_withdrawn(claim, workspace)
+            for folder in archives:
+                delete_tree(folder)
             gone = cleanup.delete_cached([*wheels, *cached], build_ids, workspace)
         wheels, cached = [path for path in wheels if path in gone], [path for path in cached if path in gone]
-    deleted = (*sorted(folder for claim in unused for folder in folders[claim.id]), *wheels)
+    deleted = (*sorted(folder for claim in unused for folder in folders[claim.id]), *wheels, *archives)
     size, inodes = cleanup.space_freed(measured[folder] for folder in (*deleted, *cached))
     reasons = {claim.folder: "it is being installed" for claim in under_way}
     reasons |= {claim.folder: kept[claim.id] for claim in claims if claim.id in kept}

@@ -1,4 +1,4 @@
-"""Interactive jobs, on a compute node or on this machine: a shell, Jupyter or TensorBoard."""
+"""Interactive jobs, on a compute node or on this machine: a shell, Jupyter, TensorBoard or VS Code."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ from pathlib import Path
 from hpcenv import folders
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.files import read_end
-from hpcenv.launch import JobContext, partitions, sbatch, slurm, time_limits, trial
+from hpcenv.launch import JobContext, partitions, sbatch, slurm, time_limits, trial, vscode
 from hpcenv.launch.job import Submission, apply_profile, cancel_job
 from hpcenv.launch.sbatch import RejectedError
 from hpcenv.launch.status import Evidence, find_job, judge, status_of
@@ -24,13 +24,15 @@ from hpcenv.launch.submit import request_for, submit_job
 from hpcenv.launch.wait import has_file, wait_until_ready
 from hpcenv.render.scripts import session_script
 from hpcenv.spec.build import Build
+from hpcenv.spec.editor import Editor
 from hpcenv.spec.job import Job, JobFolder, JobState, Step
 from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import Service, Submitted
 from hpcenv.spec.roles import Role
 from hpcenv.store import files
 
-_PACKAGES = {"jupyter": ("jupyterlab", "notebook"), "tensorboard": ("tensorboard",)}
+# An environment needs one of these for the service.
+_PACKAGES = {"jupyter": ("jupyterlab", "notebook"), "tensorboard": ("tensorboard",), "vscode": ()}
 _SESSION_DEFAULTS = Resources(time="4:00:00")
 # A partition, QOS or time limit that is set up for sbatch is meant for batch jobs.
 _SHELL_VARIABLES = {
@@ -172,29 +174,68 @@ def _run_on_terminal(command: list[str], check: Callable[[], None] | None = None
     return status if status >= 0 else 128 - status
 
 
-def start_service(
-    service: str, build: Build, logdir: str | Path | None, job: Job, context: JobContext, *, here: bool, dry_run: bool
-) -> Submitted:
-    """Submit `job` with the service as its one role, and wait until it answers. If that fails, cancel the job."""
+def check_service(service: str, build: Build, logdir: str | Path | None) -> None:
     if service not in _PACKAGES:
         raise InputError(f"there is no service {service}", fix=f"use one of: {', '.join(_PACKAGES)}")
     if logdir and service != "tensorboard":
         raise InputError("--logdir works only with tensorboard", fix="leave out --logdir")
-    if build.packages and not any(package.name in _PACKAGES[service] for package in build.packages):
-        name, missing = build.name, _PACKAGES[service][0]
+    needed = _PACKAGES[service]
+    if needed and build.packages and not any(package.name in needed for package in build.packages):
+        name, missing = build.name, needed[0]
         how = f"hpcenv build-container RECIPE --base {name}" if build.image else f"hpcenv add {name} {missing}"
         raise InputError(f"{name} has no {missing}", fix=f"add it with `{how}`")
+
+
+def start_python_service(
+    service: str, build: Build, logdir: str | Path | None, job: Job, context: JobContext, *, here: bool, dry_run: bool
+) -> Submitted:
+    """Start JupyterLab or TensorBoard, which are packages of the environment."""
     logs = (os.path.abspath(os.path.expanduser(logdir or ".")),) if service == "tensorboard" else ()
     if logs and not dry_run and not os.path.isdir(logs[0]):
         raise InputError(f"there is no folder {logs[0]}", fix="give --logdir the folder that the training writes to")
     command = ("bash", "-c", 'exec "$0" "$HPCENV_JOB_DIR/serve.py" "$@"', build.python or "python3", service, *logs)
+    job = _with_service(job, service, command, build).replace(binds=(*job.binds, *logs))
+
+    def prepare(folder: JobFolder) -> None:
+        # A copy, so that a queued job survives an upgrade of hpcenv.
+        shutil.copyfile(folders.NODE_PROGRAMS / "serve.py", folder.path / "serve.py")
+
+    return _start_service(job, prepare, context, here=here, dry_run=dry_run)
+
+
+def start_vscode(editor: Editor | None, build: Build, job: Job, context: JobContext, *, here: bool) -> Submitted:
+    """Start VS Code. With no `editor`, only show the job."""
+    # An image may have too old a C library for code-server, so that runs beside a container and not in it.
+    job = _with_service(job, "vscode", vscode.COMMAND, None if build.image else build).replace(holds=(build,))
+
+    def prepare(folder: JobFolder) -> None:
+        if editor:
+            vscode.prepare(folder, apply_profile(job, context.site), build, editor, context.site)
+
+    return _start_service(job, prepare, context, here=here, dry_run=editor is None)
+
+
+def _with_service(job: Job, service: str, command: tuple[str, ...], build: Build | None) -> Job:
+    """Give a job the service as its one role."""
     cpus, gpu_request = job.resources.cpus_per_task, job.resources.gpu_request()
     gpus = gpu_request.count if gpu_request else 0
     # The one task takes the whole job.
     step = ("--overlap", f"--cpus-per-task={cpus}") if cpus else ("--overlap",)
     role = Role(name=service, command=command, build=build, kind="other", cpus=cpus or 1, gpus=gpus, step=step)
-    job = job.replace(roles=(role,), binds=(*job.binds, *logs))
-    submitted = submit_job(job, "serve", context, here=here, dry_run=dry_run, prepare=_prepare_service)
+    return job.replace(roles=(role,))
+
+
+def _start_service(
+    job: Job, prepare: Callable[[JobFolder], None], context: JobContext, *, here: bool, dry_run: bool
+) -> Submitted:
+    """Submit a service's job with a new secret, and wait until it answers. If that fails, cancel the job."""
+
+    def prepare_with_secret(folder: JobFolder) -> None:
+        prepare(folder)
+        (folder.path / "secret").touch(mode=0o600)
+        (folder.path / "secret").write_text(secrets.token_hex(24))
+
+    submitted = submit_job(job, "serve", context, here=here, dry_run=dry_run, prepare=prepare_with_secret)
     if submitted.job_id is None:
         return submitted
     try:
@@ -203,13 +244,6 @@ def start_service(
         cancel_job(find_job(submitted.job_id, context), context)
         raise
     return submitted.replace(service=details, state=JobState.RUNNING.value, node=details.node)
-
-
-def _prepare_service(folder: JobFolder) -> None:
-    # A copy, so that a queued job survives an upgrade of hpcenv.
-    shutil.copyfile(folders.NODE_PROGRAMS / "serve.py", folder.path / "serve.py")
-    (folder.path / "secret").touch(mode=0o600)
-    (folder.path / "secret").write_text(secrets.token_hex(24))
 
 
 def wait_for_service(job_id: str, context: JobContext) -> Service:

@@ -12,7 +12,7 @@ from hpcenv.spec.model import FormatVersion, Line, Model, VariableName
 from hpcenv.spec.resources import Memory, Resources, megabytes
 from hpcenv.spec.roles import Ports, Role, RoleKind, RoleSettings, kind_of, problem_with
 
-ServiceName = Literal["jupyter", "tensorboard"]
+ServiceName = Literal["jupyter", "tensorboard", "vscode"]
 
 
 def _as_arguments(command: Any) -> Any:

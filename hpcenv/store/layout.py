@@ -17,6 +17,8 @@ class Layout:
         self.benchmarks = home / "benchmarks"
         self.nodes = home / "nodes"
         self.wheels = home / "wheels"
+        self.vscode = home / "vscode"
+        self.code_server = self.vscode / "server"
         self.modulefiles = home / "modulefiles"
 
     def name_file(self, name: str) -> Path:

@@ -34,14 +34,16 @@ def attach(job: JobId) -> None:
 
 
 def serve(
-    service: Annotated[Literal["jupyter", "tensorboard"], argument("jupyter|tensorboard", "The program to start.")],
+    service: Annotated[
+        Literal["jupyter", "tensorboard", "vscode"], argument("jupyter|tensorboard|vscode", "The program to start.")
+    ],
     name: options.Name,
     resources: "hpcenv.Resources",
     logdir: Annotated[str | None, option("DIR", "The logs for TensorBoard. Default: the current folder.")] = None,
     local: options.Local = False,
     binds: options.Binds = None,
 ) -> None:
-    """Start JupyterLab or TensorBoard on a compute node."""
+    """Start JupyterLab, TensorBoard or VS Code on a compute node."""
     job = hpcenv.serve(
         service, name, resources=resources, logdir=logdir, binds=binds or (), local=local, **site_and_progress()
     )
