@@ -9,7 +9,8 @@ __all__ = [
     "BenchListing", "BenchPage", "BenchResult", "BenchRun", "Check", "Classification", "Cleaning", "Comparison",
     "Environment", "Explanation", "Finding", "Fit", "GpuInventory", "HpcenvError", "InputError", "JobListing",
     "JobStatus", "Listing", "Logs", "Plan", "Pooled", "ProcessError", "Progress", "RecipeListing", "Removal", "Report",
-    "Resources", "ScriptFit", "Service", "SiteSummary", "Submitted", "Target", "Task", "Verification", "Written",
+    "Resources", "ScriptFit", "Service", "SiteSummary", "Submitted", "Target", "Task", "Usage",
+    "Verification", "Written",
     "activate", "add", "adopt", "attach", "benchmarks_as_csv", "build_container", "cancel", "check", "classify",
     "clean", "command_line", "compare_benchmarks", "create", "explain", "export_benchmarks", "export_environment",
     "gpus", "imagined_target", "import_benchmarks", "import_environment", "info", "init_site", "job_status",
@@ -17,7 +18,7 @@ __all__ = [
     "pull_container", "register_kernel", "remove", "render_script", "repair", "report_benchmarks",
     "resubmit", "rollback", "run",
     "run_benchmark", "serve", "shell", "show_site", "submit", "submit_file", "submit_script", "uninstall", "upgrade",
-    "verify_environments", "wait", "write_module",
+    "usage", "verify_environments", "wait", "write_module",
 ]  # fmt: skip
 
 # Only type checkers run these imports. `hpcenv run` must start quickly, and even importing `typing` is too slow.
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from hpcenv.api.submit import submit
     from hpcenv.api.submit_script import submit_script
     from hpcenv.api.update import add, lock, repair, rollback, uninstall, upgrade
+    from hpcenv.api.usage import usage
     from hpcenv.api.verify import verify_environments
     from hpcenv.errors import HpcenvError, InputError, ProcessError
     from hpcenv.planner.targets import imagined_target
@@ -76,6 +78,7 @@ if TYPE_CHECKING:
         Written,
     )
     from hpcenv.spec.target import Target
+    from hpcenv.spec.usage import Usage
 else:
 
     @functools.cache

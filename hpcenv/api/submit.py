@@ -27,7 +27,10 @@ from hpcenv.workspace import SiteChoice, Workspace
 def wait_and_explain(submitted: Submitted, workspace: Workspace, output: Writer | None) -> Submitted:
     """Wait for a job that has just been submitted, and add the causes if it fails."""
     status = wait_for_job(str(submitted.job_id), workspace, output)
-    submitted = submitted.model_copy(update=dict(status))
+    # Imported late, so that a submit with no wait stays quick.
+    from hpcenv.api.usage import usage_after_wait
+
+    submitted = submitted.replace(**dict(status), usage=usage_after_wait(status, workspace))
     if status.state == JobState.COMPLETED or status.folder is None:
         return submitted
     from hpcenv.api.explain import explain

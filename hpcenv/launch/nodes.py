@@ -1,5 +1,6 @@
 """Read the cluster's nodes. This is the only file that runs sinfo."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 
 from hpcenv.errors import InputError, suggest
 from hpcenv.launch import slurm
-from hpcenv.spec.resources import Resources
+from hpcenv.spec.resources import Resources, minutes
 from hpcenv.spec.target import NodeKind
 
 # Marks such as * (not responding) and ~ (powered down) follow the state.
@@ -58,6 +59,16 @@ def threads_per_core(resources: Resources) -> set[int]:
         rows = [row for row in rows if "gpu" in row[1]] or rows
     counts = [map(int, row[2:]) for row in rows if all(map(str.isdigit, row[2:]))]
     return {max(cpus // max(sockets * cores, 1), 1) for cpus, sockets, cores in counts}
+
+
+def partition_limits(partition: str) -> tuple[int | None, int | None, int | None]:
+    """Return a partition's time limit in seconds, and the most megabytes and CPUs that one of its nodes has."""
+    rows = slurm.rows_of("sinfo", "--noheader", "--all", "--exact", f"--partition={partition}", "--format=%l|%m|%c")
+    limit = max((minutes(row[0]) for row in rows), default=math.inf)
+    memory_mb, cpus = (
+        max((int(row[column]) for row in rows if row[column].isdigit()), default=None) for column in (1, 2)
+    )
+    return round(limit * 60) if math.isfinite(limit) else None, memory_mb, cpus
 
 
 def parse_nodes(rows: list[list[str]]) -> list[Node]:

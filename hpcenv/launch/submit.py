@@ -12,6 +12,7 @@ from hpcenv.launch import JobContext, dependencies, partitions, queues, sbatch, 
 from hpcenv.launch.allocation import summarize_roles
 from hpcenv.launch.job import Submission, apply_profile
 from hpcenv.launch.job_code import JobCode, watch_code
+from hpcenv.launch.samples import install_sampler
 from hpcenv.launch.status import Ending, summarize
 from hpcenv.launch.stored_request import save_request
 from hpcenv.launch.wait import check_can_start
@@ -109,6 +110,8 @@ def submit_job(
             if lock.exists():
                 shutil.copyfile(lock, submission.folder.path / f"{build.name}.conda-lock.yml")
         prepare(submission.folder)
+        if kind in ("batch", "roles", "serve"):
+            install_sampler(job, submission.folder, context.site)
         if command:
             _note_origin(submission, as_asked, command, code or watch_code(command, job.builds, context))
         if not here:

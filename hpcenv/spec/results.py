@@ -12,6 +12,7 @@ from hpcenv.spec.packages import Change, Framework, Package, Request, SolveTarge
 from hpcenv.spec.recipe import CudaSource, Kind
 from hpcenv.spec.report import Check, Finding, Report, ScriptReport
 from hpcenv.spec.target import Target
+from hpcenv.spec.usage import Usage
 
 
 class NodeVerdict(Model):
@@ -277,6 +278,8 @@ class Submitted(JobStatus):
     """The parts of a job file that are ignored, or that will fail with no network."""
     findings: tuple[Finding, ...] = ()
     service: Service | None = None
+    usage: Usage | None = None
+    """Set after a wait."""
 
 
 class Log(Model):

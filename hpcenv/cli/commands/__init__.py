@@ -8,7 +8,7 @@ import typer
 import hpcenv
 from hpcenv import command_log
 from hpcenv.cli import terminal
-from hpcenv.cli.commands import bench, create, environments, interactive, jobs, run, site, verify
+from hpcenv.cli.commands import bench, create, environments, interactive, jobs, run, site, usage, verify
 from hpcenv.cli.options import CommandFunction, add_shared_options
 from hpcenv.cli.usage import VERBOSE_FLAGS, Command, Group
 
@@ -20,7 +20,9 @@ _COMMANDS: dict[str, tuple[CommandFunction, ...]] = {
     ),
     "Test it": (verify.check, verify.verify, bench.classify),
     "Use it": (run.run, run.activate, interactive.shell, interactive.serve, interactive.attach, run.kernel, run.module),
-    "Run jobs": (jobs.submit, jobs.resubmit, jobs.jobs, jobs.logs, verify.explain, jobs.cancel, run.render),
+    "Run jobs": (
+        jobs.submit, jobs.resubmit, jobs.jobs, jobs.logs, verify.explain, usage.usage, jobs.cancel, run.render,
+    ),
     "Manage environments": (
         environments.list_, environments.info, environments.add, environments.uninstall, environments.upgrade,
         environments.rollback, environments.repair, environments.remove, environments.clean,
@@ -35,7 +37,7 @@ _GROUPS = (
 )
 _WITHOUT_SITE = (create.recipes, verify.gpus, site.init)
 _WITHOUT_JSON = (run.run, interactive.shell)
-_WITH_JOB_ID = (jobs.logs, jobs.cancel, interactive.attach, verify.explain)
+_WITH_JOB_ID = (jobs.logs, jobs.cancel, interactive.attach, verify.explain, usage.usage)
 
 
 def app_for(name: str) -> typer.Typer:

@@ -10,6 +10,7 @@ from rich.text import Text
 
 import hpcenv
 from hpcenv.cli.views.output import Lines, minute, optional, table
+from hpcenv.cli.views.usage import one_line
 from hpcenv.cli.views.verify import finding
 
 
@@ -96,3 +97,5 @@ def ended(job: hpcenv.Submitted) -> Lines:
     yield from status(job)
     for index, item in enumerate(job.findings):
         yield from finding(item, is_first=index == 0)
+    if job.usage and job.usage.tasks:
+        yield one_line(job.usage)
