@@ -158,6 +158,14 @@ def test_an_old_version_is_deleted_after_two_weeks_and_its_python_still_answers(
     assert ask(*queued)["version"] == "1"
 
 
+def test_installers_that_run_at_once_leave_a_working_version(installers, folder):
+    commands = [["sh", installer, folder, "--delete-old"] for installer in installers.values()]
+    for _ in range(3):
+        children = [subprocess.Popen(command, env=PATH) for command in commands]
+        assert [child.wait() for child in children] == [0, 0, 0]
+        assert current_version(folder) in installers
+
+
 def test_the_same_file_again_adds_nothing_unless_it_has_to_repair(installers, folder):
     install(installers["1"], folder / "here")
     assert "already" in install(installers["1"], folder / "here").stdout
@@ -170,7 +178,16 @@ def test_the_same_file_again_adds_nothing_unless_it_has_to_repair(installers, fo
     assert current_version(folder / "there") == "1"
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-9] + b"123456789"])
+DAMAGE = {
+    "the last byte is lost": lambda data: data[:-1],
+    "bytes are changed": lambda data: data[:-9] + b"123456789",
+    "cut after the script": lambda data: data[: data.index(b"\x1f\x8b")],
+    "cut between functions": lambda data: data[: data.index(b"payload()")],
+    "cut inside a function": lambda data: data[: data.index(b"tail -n")],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_file_changes_nothing(installers, folder, damage):
     (folder / "damaged.sh").write_bytes(damage(installers["1"].read_bytes()))
     assert "incomplete or damaged" in install(folder / "damaged.sh", folder / "new", status=1).stderr

@@ -3,7 +3,6 @@
 import gzip
 import math
 import shutil
-import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
@@ -19,14 +18,11 @@ def write_installer(tree: Path, target: Path, *, version: str, architecture: str
         members = _pack(tree, payload)
         megabytes = math.ceil(sum(math.ceil(member.size / 4096) * 4096 for member in members) / 1e6)
         header = (HERE / "header.sh").read_text()
-        with payload.open("rb") as stream:
-            checksum = subprocess.check_output(["cksum"], stdin=stream, text=True).strip()
         values = {
             "VERSION": version,
             "ARCHITECTURE": architecture,
             "GLIBC": glibc,
             "HEADER_LINES": str(header.count("\n")),
-            "CHECKSUM": checksum,
             "NEEDS": f"{megabytes} MB in {len(members)} files and folders",
         }
         for name, value in values.items():

@@ -2,12 +2,13 @@
 # Installs hpcenv with its own Python: sh THIS-FILE DIR
 # A gzipped tar file follows the last line of this script.
 set -eu
+# main removes this trap, unless the file ends before main is called.
+trap 'printf "error: this file is incomplete or damaged\nfix: copy or download it again\n" >&2; exit 1' EXIT
 
 version='@VERSION@'
 architecture='@ARCHITECTURE@'
 glibc='@GLIBC@'
 header_lines='@HEADER_LINES@'
-checksum='@CHECKSUM@'
 needs='@NEEDS@'
 
 fail() {
@@ -51,13 +52,13 @@ check_this_file() {
     [ "$machine" = "Linux $architecture" ] ||
         fail "this installer is for Linux $architecture, and this machine is $machine" \
             "run \`make dist\` on a Linux machine of this architecture, and use that file" 2
-    for program in tar gzip tail cksum; do
+    for program in tar gzip tail; do
         command -v "$program" >/dev/null || fail "$program is not on PATH" "add /usr/bin and /bin to PATH"
     done
     if [ ! -f "$0" ] || [ ! -r "$0" ]; then
         fail "the installer cannot be read from a pipe" "save it as a file, and run: sh FILE DIR" 2
     fi
-    [ "$(payload | cksum)" = "$checksum" ] ||
+    payload | gzip -t 2>/dev/null ||
         fail "$0 is incomplete or damaged" "copy or download it again, as a binary file"
 }
 
@@ -93,7 +94,7 @@ make_folders() {
 delete_unfinished() {
     for mark in "$folder"/lib/hpcenv/*/unfinished; do
         [ -f "$mark" ] || continue
-        read -r host process <"$mark" || :
+        read -r host process <"$mark" || host='' process=''
         if [ "$host" = "$(uname -n)" ] && [ ! -d "/proc/$process" ] || [ -n "$(find "$mark" -mtime +0)" ]; then
             rm -rf "${mark%/*}" || :
         fi
@@ -112,6 +113,7 @@ unpack() {
 }
 
 main() {
+    trap - EXIT
     read_arguments "$@"
     unset TAR_OPTIONS GZIP CDPATH
     # Other users can then run an install in a shared folder.
@@ -125,7 +127,7 @@ main() {
     trap 'fail "the install was interrupted" "run it again" 130' HUP INT TERM
     output=$(unpack 2>&1) ||
         fail "cannot unpack into $folder: $(printf '%s\n' "$output" | head -n 1)" \
-            "it needs $needs; check your quota, or choose another folder"
+            "the disk may be full: check your quota for $needs, or choose another folder"
     output=$("$new/bin/python3" -I -c '' 2>&1) ||
         fail "the included Python does not start: $output" \
             "it needs glibc $glibc or later, and a file system that is not mounted with noexec"

@@ -89,6 +89,8 @@ def make_current(new: Path) -> bool:
         if unchanged == names and has_launcher(old):
             return False
         share_files(unchanged, old, new)
+        # Another installer may have marked it just before it became current.
+        (old / "replaced").unlink(missing_ok=True)
     launcher = new / "hpcenv"
     launcher.write_bytes(launcher_for(new))
     launcher.chmod(0o755)
@@ -119,10 +121,14 @@ def days_since_replaced(version: Path) -> float:
     return (time.time() - mark.stat().st_mtime) / 86400
 
 
+def current_name(versions: Path) -> str:
+    return (versions / "current").readlink().name
+
+
 def retire_old_versions(versions: Path, *, at_once: bool) -> None:
-    current = (versions / "current").readlink().name
-    running = running_programs()
     for version in sorted(versions.iterdir()):
+        # Read each time, since another installer may be at work.
+        current = current_name(versions)
         if version.name == current or not VERSION_FOLDER.fullmatch(version.name):
             continue
         if version.is_symlink():
@@ -132,7 +138,7 @@ def retire_old_versions(versions: Path, *, at_once: bool) -> None:
             continue
         elif days_since_replaced(version) < KEEP_DAYS and not at_once:
             print(f"kept {version.name} for commands that still run it; --delete-old deletes it now")
-        elif any(program.is_relative_to(version.resolve()) for program in running):
+        elif any(program.is_relative_to(version.resolve()) for program in running_programs()):
             print(f"kept {version.name}, which is running")
         else:
             version.rename(f"{version}.deleted")
@@ -140,7 +146,7 @@ def retire_old_versions(versions: Path, *, at_once: bool) -> None:
     for trash in versions.glob("*.deleted"):
         if VERSION_FOLDER.fullmatch(trash.stem):
             # Again, in case an installer was killed just after the rename.
-            point(trash.with_name(trash.stem), current)
+            point(trash.with_name(trash.stem), current_name(versions))
             shutil.rmtree(trash)
             print(f"deleted {trash.stem}")
 
