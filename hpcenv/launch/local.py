@@ -43,7 +43,11 @@ def start_runner(folder: JobFolder, options: RunnerOptions, *, attached: bool, e
         folder.parent_process.write_text(owner.this_process())
     command = [*env_command, *folders.own_module(__name__), str(folder.path)]
     streams = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in range(3)]
-    return os.posix_spawnp(command[0], command, os.environ, file_actions=streams, setsid=True, setsigmask=())
+    try:
+        return os.posix_spawnp(command[0], command, os.environ, file_actions=streams, setsid=True, setsigmask=())
+    except NotImplementedError:
+        # A Python built for glibc before 2.26, such as conda-forge's, lacks that option. The program keeps its id.
+        return os.posix_spawnp("setsid", ["setsid", *command], os.environ, file_actions=streams, setsigmask=())
 
 
 class _Script:
