@@ -166,7 +166,8 @@ def _step_memory(largest_task: str, totals: str, tasks: str, nodes: str) -> floa
     total, largest = _megabytes(_resources(totals).get("mem", "")), _megabytes(largest_task)
     if not (largest and tasks.isdecimal() and nodes.isdecimal()):
         return None
-    return min(largest * math.ceil(int(tasks) / max(int(nodes), 1)), total or math.inf)
+    # While a step runs, the total is of its present memory, and not of its tasks' peaks.
+    return max(largest, min(largest * math.ceil(int(tasks) / max(int(nodes), 1)), total or math.inf))
 
 
 def _resources(text: str) -> dict[str, str]:

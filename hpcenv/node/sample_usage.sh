@@ -204,7 +204,7 @@ ask_gpus() {
 
 # Choose the job's own among the GPUs that nvidia-smi lists. One that cannot be told for certain is left out.
 choose_gpus() {
-    local device row names=() is_in_order=1
+    local device row names=() is_in_order=1 goes_by_place=0
     chosen=()
     if [ -z "${CUDA_VISIBLE_DEVICES+set}" ]; then
         chosen=("${!listing[@]}") gpu_count=${#listing[@]}
@@ -215,13 +215,16 @@ choose_gpus() {
         # Unlike nvidia-smi, CUDA numbers the fastest card first.
         [[ $row == "${names[0]}" || $CUDA_DEVICE_ORDER == PCI_BUS_ID ]] || is_in_order=0
     done
+    # Where Slurm hides the other GPUs, it may still give the numbers that they have on the node.
+    for device in "${devices[@]}"; do
+        [[ $device == [0-9]* ]] && ((${#listing[@]} == gpu_count && (10#$device >= gpu_count || !is_in_order))) && goes_by_place=1
+    done
     for device in "${!devices[@]}"; do
         for row in "${!listing[@]}"; do
             case ${devices[device]} in
             GPU-*) [[ ${listing[row]} == *", ${devices[device]}"* ]] ;;
             MIG-*) false ;;
-            # Where Slurm hides the other GPUs, it may still give the numbers that they have on the node.
-            *) if ((${#listing[@]} == gpu_count)); then ((row == device)); else
+            *) if ((goes_by_place)); then ((row == device)); else
                 ((is_in_order)) && [ "${listing[row]%%,*}" = "${devices[device]}" ]
             fi ;;
             esac && chosen[device]=$row

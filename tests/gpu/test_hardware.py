@@ -79,3 +79,25 @@ def test_bench_trains_on_the_gpu(hpcenv, python, prefix, framework, tmp_path):
     assert [(result["status"], result["detail"]) for result in results if result["status"] != "ok"] == []
     assert len(results) == 2
     assert {result["device"] for result in results} == {"gpu"}
+
+
+BUSY = {
+    "pytorch": "import torch; x = torch.ones(4096, 4096, device='cuda'); step = lambda: (x @ x).sum().item()",
+    "jax": "import jax.numpy as np; x = np.ones((4096, 4096)); step = lambda: float((x @ x).sum())",
+    "tensorflow": "import tensorflow as tf; x = tf.ones((4096, 4096)); step = lambda: float(tf.reduce_sum(x @ x))",
+}
+
+
+def test_usage_sees_a_busy_gpu(hpcenv, prefix, framework, tmp_path):
+    hpcenv(f"adopt-usage-{framework}", "adopt", f"usage-{framework}", "--prefix", prefix)
+    program = tmp_path / "busy.py"
+    program.write_text(f"{BUSY[framework]}\nimport time\nend = time.time() + 45\nwhile time.time() < end: step()\n")
+    job = hpcenv(f"submit-{framework}", "submit", f"usage-{framework}", "--local", "--wait", "python", program)
+    usage = hpcenv(f"usage-{framework}", "usage", job["job_id"])
+    assert usage["state"] == "COMPLETED"
+    gpu = usage["gpus"][0]
+    if hpcenv("gpus", "gpus")["gpus"][0]["mig_enabled"]:
+        assert gpu["utilization_mean"] is None
+    else:
+        assert gpu["utilization_mean"] > 30
+        assert 64 < gpu["memory_peak_mb"] <= gpu["memory_total_mb"]

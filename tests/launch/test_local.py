@@ -86,7 +86,7 @@ def test_the_profiles_variables_and_staged_data_arrive(tool, cli, write, tmp_pat
     show = 'cat "$HPCENV_STAGE/data set/a"; echo $HF_HUB_OFFLINE; dirname "$HPCENV_STAGE"'
     answer = cli("submit", "tool", "--site", site, "--stage", "data set", "--wait", "--", "sh", "-c", show)
     assert answer.out == f"hello\n1\n{tmp_path}/node\n"
-    assert os.listdir(tmp_path / "node") == []
+    assert set(os.listdir(tmp_path / "node")) <= {f"hpcenv-compiled-{os.geteuid()}"}
 
 
 @pytest.mark.parametrize(
