@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from hpcenv.api.usage import resubmit_command
 from hpcenv.diagnose import cases, reader
 from hpcenv.diagnose.bundle import MAX_BYTES, Bundle, checked_output, is_bundle, make_bundle, parse_bundle, write_bundle
 from hpcenv.diagnose.diagnosis import explain_case
@@ -58,6 +59,8 @@ def explain(
     explanation = job.verdict if isinstance(job, Bundle) else explain_case(job)
     if output:
         write_bundle(job if isinstance(job, Bundle) else make_bundle(job, explanation, workspace.layout), output)
+    if isinstance(job, cases.Case) and job.stored_job:
+        explanation = explanation.replace(resubmit=resubmit_command(job.stored_job, explanation, workspace))
     return explanation.replace(bundle=output)
 
 

@@ -35,7 +35,8 @@ def wait_and_explain(submitted: Submitted, workspace: Workspace, output: Writer 
         return submitted
     from hpcenv.api.explain import explain
 
-    return submitted.replace(findings=explain(status.folder, site=workspace.site).findings)
+    explanation = explain(status.folder, site=workspace.site)
+    return submitted.replace(findings=explanation.findings, resubmit=explanation.resubmit)
 
 
 def submit(

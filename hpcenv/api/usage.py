@@ -2,7 +2,9 @@
 
 import contextlib
 import math
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from hpcenv.diagnose.advice import Circumstances, advise
@@ -16,10 +18,13 @@ from hpcenv.launch.stored_request import load_request
 from hpcenv.progress import Progress
 from hpcenv.provision.existing import as_gpu_build
 from hpcenv.spec.job import Array, Job, JobState
+from hpcenv.spec.report import Explanation
 from hpcenv.spec.resources import minutes
 from hpcenv.spec.results import JobStatus
 from hpcenv.spec.usage import Usage
 from hpcenv.workspace import SiteChoice, Workspace
+
+_LIMITS = {"out-of-memory": JobState.OUT_OF_MEMORY, "time-limit": JobState.TIMEOUT}
 
 
 def usage(
@@ -56,6 +61,30 @@ def usage_after_wait(status: JobStatus, workspace: Workspace) -> Usage | None:
     return None
 
 
+def resubmit_command(stored_job: StoredJob, explanation: Explanation, workspace: Workspace) -> str | None:
+    """The command that runs a job again with more memory or time. None if that is not the fix, or cannot be had."""
+    _, record = stored_job
+    limits = [_LIMITS[finding.id] for finding in explanation.findings if finding.id in _LIMITS]
+    if not (limits and record.job_id):
+        return None
+    task = (explanation.job_id or "").partition("_")[2] if record.array else ""
+    try:
+        load_request(stored_job)
+        status = _task_status(stored_job, task, workspace) if task else status_of(stored_job, workspace)
+        # A job may end as FAILED when Slurm kills only one of its steps or workers.
+        flags = _of_stored_job(stored_job, status, task, workspace, also_ended_as=limits).suggested
+    except (HpcenvError, OSError):
+        return None
+    if not any(flag.startswith(("--mem", "--time")) for flag in flags) or not (status.ended or record.array):
+        return None
+    words = ["hpcenv", "resubmit", str(status.job_id), *flags]
+    if record.array and not task:
+        words.append("--failed")
+    if slurm.is_elsewhere(record):
+        words.append(f"--clusters={record.cluster}")
+    return shlex.join(words)
+
+
 def _task_status(stored_job: StoredJob, task: str, workspace: Workspace) -> JobStatus:
     folder, record = stored_job
     if task not in record.task_names:
@@ -72,7 +101,9 @@ def _states(status: JobStatus) -> list[str]:
     return list(Counter(status.tasks).elements()) or [status.state]
 
 
-def _of_stored_job(stored_job: StoredJob, status: JobStatus, task: str, workspace: Workspace) -> Usage:
+def _of_stored_job(
+    stored_job: StoredJob, status: JobStatus, task: str, workspace: Workspace, also_ended_as: Sequence[str] = ()
+) -> Usage:
     folder, record = stored_job
     cluster = record.cluster if slurm.is_elsewhere(record) else None
     has_roles = bool(record.tasks)
@@ -98,7 +129,7 @@ def _of_stored_job(stored_job: StoredJob, status: JobStatus, task: str, workspac
     if found.time_limit is None and job.resources.time and math.isfinite(limit := minutes(job.resources.time)):
         found.time_limit = math.ceil(limit) * 60 if record.on_slurm else round(limit * 60)
     circumstances = Circumstances(
-        states=_states(status),
+        states=[*_states(status), *also_ended_as],
         site=workspace.site,
         request=job.resources,
         on_slurm=record.on_slurm,

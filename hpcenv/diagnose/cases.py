@@ -44,6 +44,7 @@ class Case:
     start_folder: str | None = None
     submit_line: list[str] = field(default_factory=list)
     """These two are set for a job that hpcenv did not submit."""
+    stored_job: queues.StoredJob | None = None
 
 
 def of_job(job_id: str, layout: Layout) -> Case | None:
@@ -151,7 +152,7 @@ def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJ
     if slurm.is_elsewhere(record):
         case.notes.append(f"this is job {record.job_id} of the cluster {record.cluster}")
     case.job_id = f"{record.job_id}_{folder.task}" if folder.task else record.job_id
-    case.exit_code = ending.exit_code
+    case.exit_code, case.stored_job = ending.exit_code, (folder.of_task(None), record)
     case.script = read_end(folder.script)
     if re.search(r"(?m)^#SBATCH --(gres=.*gpu|gpus)", case.script):
         case.gpu = True

@@ -124,3 +124,5 @@ class Explanation(Model):
     bundle: Path | None = None
     finished: bool = False
     """The job's state or its log shows that the run came to its end."""
+    resubmit: str | None = None
+    """After a memory kill or a time limit, the command that runs the job again with more."""

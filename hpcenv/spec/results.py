@@ -280,6 +280,8 @@ class Submitted(JobStatus):
     service: Service | None = None
     usage: Usage | None = None
     """Set after a wait."""
+    resubmit: str | None = None
+    """As in an Explanation."""
 
 
 class Log(Model):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.cluster.user import User
+from tests.cluster.user import User, wait_until
 
 TASK = 'echo "$SLURM_ARRAY_TASK_ID of $SLURM_ARRAY_TASK_COUNT"; [ -e mended ] || ((SLURM_ARRAY_TASK_ID % 3 == 0))'
 
@@ -87,3 +87,24 @@ def test_a_task_that_fails_ends_the_others(user, plain):
     command = ("bash", "-c", "((RANK)) && exit 7; sleep 600")
     job = user.start("submit", "plain", "-N2", "-pcpu", "--distributed", "--wait", "--", *command)
     assert "FAILED" in job.communicate(timeout=120)[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending"),
+    [(["--mem=200M"], "--mem=512M"), (["--mem-per-cpu=100M", "--array=0-1"], "--mem-per-cpu=256M --failed")],
+)
+def test_explain_ends_with_the_command_that_cures_a_memory_kill(user, plain, flags, ending):
+    user.write("big.py", "import time; data = bytearray(b'x') * (300 << 20); time.sleep(4)")
+    job = user.json("submit", "plain", *flags, "--", "python", "big.py")
+    wait_until(lambda: user.json("usage")["ended"])
+    command = output_of(user, "explain").splitlines()[-1].strip()
+    assert command == f"hpcenv resubmit {job['job_id']} {ending}"
+    user.shell("bash", "-c", f"{command} --wait")
+    assert user.json("explain")["resubmit"] is None
+
+
+def test_explain_ends_with_the_command_that_cures_a_time_limit(user, plain):
+    job = user.json("submit", "plain", "--local", "-t", "0:02", "--wait", "--", "sleep", "3", status=143)
+    command = user.json("explain")["resubmit"]
+    assert command == job["resubmit"] == f"hpcenv resubmit {job['job_id']} --time=0:00:04"
+    user.shell("bash", "-c", f"{command} --wait")

@@ -97,5 +97,7 @@ def ended(job: hpcenv.Submitted) -> Lines:
     yield from status(job)
     for index, item in enumerate(job.findings):
         yield from finding(item, is_first=index == 0)
+    if job.resubmit:
+        yield Text.assemble(("   again: ", "bold"), job.resubmit)
     if job.usage and job.usage.tasks:
         yield one_line(job.usage)

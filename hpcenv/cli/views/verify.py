@@ -112,6 +112,8 @@ def explanation(result: hpcenv.Explanation) -> Lines:
         yield from (Text(f"note: {note}", style="dim") for note in result.notes)
     if result.bundle:
         yield f"\nWrote {result.bundle}. Read it before you send it."
+    if result.resubmit:
+        yield f"\nTo run it again with more:\n  {result.resubmit}"
 
 
 def finding(item: hpcenv.Finding, *, is_first: bool) -> Lines:
