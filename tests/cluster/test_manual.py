@@ -6,35 +6,69 @@ import subprocess
 import pytest
 
 from tests.cluster.conftest import ROOT
-from tests.cluster.test_modules import INITS
-from tests.lab import images
+from tests.cluster.user import User
+from tests.lab import images, users
 
 
 def blocks(page):
     return re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
 
 
-def test_the_tutorial(user, tf_cuda, tf_gpu_image):
-    said = {}
-    for line in "".join(blocks("tutorial.md")).splitlines():
-        # The lab's GPUs have no driver.
-        said[line.split()[1]] = user.shell("bash", "-c", line, status=int(line.startswith("hpcenv verify"))).stdout
-    assert "driver is missing" in said["verify"]
-    assert "tf20_gpu" in said["list"]
-    assert said["submit"] == "sum 3.0\n"
-    assert "COMPLETED" in said["jobs"]
+def tutorial_project(user, *, takes_cuda):
+    """Write the tutorial's files, and return its commands. A CPU build of PyTorch saves 7 GB."""
+    (user.folder / "mynet").mkdir()
+    users.hand_over(user.folder / "mynet", users.ORDINARY)
+    user, commands = User(user.env, user.folder / "mynet"), []
+    for block in blocks("tutorial.md"):
+        if block.startswith("hpcenv"):
+            commands += block.splitlines()
+        else:
+            user.shell("bash", "-ec", block)
+    if not takes_cuda:
+        (user.folder / "requirements.txt").unlink()
+        user.write("environment.yml", "dependencies: [python=3.12, pip, numpy, pytorch-cpu]\n")
+        user.shell("sed", "-i", "s/range(50)/range(5)/", "train.py")
+    return user, commands
 
 
-@pytest.mark.slow
-def test_a_central_install_serves_an_unprivileged_user_through_its_module(superuser, commoner, cluster, lab, program):
-    apps, nobody = lab / "apps", commoner("nobody")
-    admin = superuser.having(APPS=apps, SOURCE=next(lab.glob("dist/*.whl")), PATH="/usr/bin:/bin")
-    admin.shell("bash", "-ec", *blocks("administration.md"))
-    steps = f". {INITS['lmod']}; module use {apps}/modulefiles; module load hpcenv; "
-    steps += "hpcenv site show; hpcenv create tf2.0_cpu; hpcenv verify"
-    said = nobody.having(PATH="/usr/bin:/bin").on(cluster).shell("bash", "-ec", steps).stdout
-    assert f"{apps}/hpcenv/etc/site.yaml" in said
-    assert re.search(r"pass +training", said)
+def run_each(user, commands):
+    """The output of each kind of command, from its first use. `$JOB` is the last job, and `submit` is waited for."""
+    output = {}
+    for line in commands:
+        name = line.split()[1]
+        done = user.shell("bash", "-c", f'{line}\necho "status $?"')
+        output.setdefault(name, done.stdout)
+        # The lab's GPUs have no driver, and the examples show a memory kill and a faulty script.
+        may_fail = name in ("verify", "submit") or "job.sbatch" in line
+        assert may_fail or done.stdout.endswith("status 0\n"), line + done.stdout + done.stderr
+        if name == "submit":
+            user = user.having(JOB=re.search(r"submitted job (\d+)", done.stderr)[1])
+            user.hpcenv("logs", "--follow")
+    assert "driver is missing" in output["verify"]
+    assert re.search(r"fail +line 4 +directive", output["check"])
+    assert f"hpcenv resubmit {user.env['JOB']} --mem=2G\n" in output["explain"]
+    assert "trained on cpu" in output["resubmit"]
+    return output
+
+
+@pytest.mark.parametrize("takes_cuda", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_tutorial(user, tf_cuda, tf_gpu_image, takes_cuda):
+    output = run_each(*tutorial_project(user, takes_cuda=takes_cuda))
+    assert "tf20_gpu" in output["list"]
+    assert "of 2.0 GB" in output["usage"]
+
+
+def test_the_readme(user, tf_cuda, tf_gpu_image):
+    user, _ = tutorial_project(user, takes_cuda=False)
+    (session,) = re.findall(r"```console\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    typed = [line[2:].replace("resubmit 4", "resubmit $JOB") for line in session.splitlines() if line.startswith("$ ")]
+    output = run_each(user, "".join(blocks("../README.md")).splitlines() + typed)
+
+    def shape(line):
+        return re.sub(r"\d+|[▁-█]|\s|(?<=mynet)[-\w]*|[cg]pu(?=\d)", "", line)
+
+    printed = {shape(line) for line in (output["explain"] + output["usage"]).splitlines()}
+    assert {shape(line) for line in session.splitlines() if not line.startswith("$ ")} <= printed
 
 
 @pytest.mark.slow
