@@ -1,4 +1,6 @@
-"""What `submit` adds to sbatch, and how long `jobs` takes over 10,000 records: python -m benchmarks.jobs
+"""What `submit` adds to sbatch, and how long `jobs` takes over 10,000 records: python -m benchmarks.jobs [OTHER]
+
+OTHER is the path of another hpcenv, whose `submit` is then timed in turn with this one's.
 
 It needs a cluster. Its jobs are held, and then cancelled. Half of one percent of the records are still open, of jobs
 that Slurm has forgotten, so that both squeue and sacct have to be asked.
@@ -44,7 +46,7 @@ def slurm_calls(env: dict[str, str], folder: Path) -> list[str]:
     return (folder / "calls").read_text().split()
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, other: str | None) -> None:
     env, name = plain_environment() | {"HPCENV_HOME": f"{folder}/home"}, f"hpcenv-benchmark-{os.getpid()}"
     measure(f"{HPCENV} adopt own --prefix {sys.prefix}", env, folder)
     try:
@@ -52,7 +54,11 @@ def main(folder: Path) -> None:
             "sbatch": f"sbatch --hold -J {name} -t 5 --wrap true",
             "hpcenv submit": f"{HPCENV} submit own --sbatch=--hold -J {name} -t 5 -- true",
         }
-        found = medians(scripts, env, folder)
+        if other:
+            theirs = f"HPCENV_HOME={folder}/other {other}"
+            measure(f"{theirs} adopt own --prefix {sys.prefix}", env, folder)
+            scripts["the other's submit"] = f"{theirs} submit own --sbatch=--hold -J {name} -t 5 -- true"
+        found = medians(scripts, env, folder, runs=31)
     finally:
         subprocess.run(["scancel", "--me", f"--name={name}"], check=True)
     print(", ".join(f"{what} {seconds:.2f} s" for what, seconds in found.items()))
@@ -67,4 +73,4 @@ def main(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        main(Path(scratch))
+        main(Path(scratch), os.path.abspath(sys.argv[1]) if sys.argv[1:] else None)
