@@ -77,6 +77,7 @@ def _as_distributed(line: str, tasks: int) -> str:
     """A script that does what `--distributed` does, as far as the checks can tell."""
     shared = f"MASTER_ADDR={FIRST_NODE} PET_MASTER_ADDR={FIRST_NODE} PET_NNODES={tasks} WORLD_SIZE={tasks}"
     own = "RANK=$SLURM_PROCID PET_NODE_RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID"
+    own += " PET_NPROC_PER_NODE=${SLURM_GPUS_ON_NODE:-1}"
     return f"export {shared}\n{quoted(['srun', 'bash', '-c', f'export {own}; {line}'])}"
 
 

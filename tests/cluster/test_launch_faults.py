@@ -125,11 +125,17 @@ def test_pytorch_trains_on_two_nodes_with_distributed(user, trainer, flags, laun
     [
         ("-N2", "torchrun sum.py", "add --distributed"),
         ("--ntasks-per-node=2", "python sum.py", "add --distributed"),
-        ("-N2 --distributed", "torchrun --standalone sum.py", "--standalone is for one node"),
-        ("-N2 --distributed", "torchrun --nnodes=1 sum.py", "do not train together"),
+        ("-N2 --distributed --gres=gpu:2", "torchrun --nproc_per_node=1 sum.py", "the rest are idle"),
         ("-N2 --distributed --gres=gpu:2", "python sum.py", "a process for each GPU"),
     ],
 )
 def test_a_command_that_would_not_use_its_nodes_gets_a_warning(user, trainer, flags, command, warning):
     user.write("sum.py", SUM)
     assert warning in user.hpcenv("submit", "trainer", "--dry-run", *flags.split(), "--", *command.split()).stderr
+
+
+def test_torchrun_needs_no_options_with_distributed(user, trainer):
+    user.write("sum.py", SUM)
+    request = ("submit", "trainer", "--dry-run", "-N2", "--gres=gpu:2", "--distributed")
+    assert "torchrun starts" not in user.hpcenv(*request, "--", "torchrun", "sum.py").stderr
+    assert user.error(*request, "--", "torchrun", "--standalone", "sum.py")["fix"] == "remove --standalone"
