@@ -12,6 +12,7 @@ from hpcenv.diagnose.bundle import MAX_BYTES, Bundle, checked_output, is_bundle,
 from hpcenv.diagnose.diagnosis import explain_case
 from hpcenv.diagnose.job_context import of_check
 from hpcenv.diagnose.scanner import scan
+from hpcenv.diagnose.tasks import named
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
 from hpcenv.launch.lookup import last_job_id
@@ -61,7 +62,17 @@ def explain(
         write_bundle(job if isinstance(job, Bundle) else make_bundle(job, explanation, workspace.layout), output)
     if isinstance(job, cases.Case) and job.stored_job:
         explanation = explanation.replace(resubmit=resubmit_command(job.stored_job, explanation, workspace))
+        if explanation.resubmit and (others := _failed_for_other_reasons(job)):
+            note = f"more memory or time may not help {named(others)}, which --failed also runs; fix that cause first"
+            explanation = explanation.replace(notes=(*explanation.notes, note))
     return explanation.replace(bundle=output)
+
+
+def _failed_for_other_reasons(case: cases.Case) -> list[int]:
+    """The tasks that failed by themselves, in an array where others reached a limit."""
+    if not any(group.ending.state in (JobState.OUT_OF_MEMORY, JobState.TIMEOUT) for group in case.groups):
+        return []
+    return [index for group in case.groups if group.ending.state == JobState.FAILED for index in group.indices]
 
 
 def _is_script(path: Path) -> bool:

@@ -7,9 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hpcenv.diagnose import tasks as array_tasks
 from hpcenv.diagnose.advice import Circumstances, advise
 from hpcenv.errors import HpcenvError, InputError, ProcessError
 from hpcenv.launch import accounting, history, measurements, nodes, plain_jobs, queues, samples, slurm
+from hpcenv.launch.history import SlurmJob
 from hpcenv.launch.lookup import find_job, last_job_id
 from hpcenv.launch.measurements import Measurements
 from hpcenv.launch.queues import StoredJob
@@ -17,7 +19,7 @@ from hpcenv.launch.status import read_jobs, status_of
 from hpcenv.launch.stored_request import load_request
 from hpcenv.progress import Progress
 from hpcenv.provision.existing import as_gpu_build
-from hpcenv.spec.job import Array, Job, JobState
+from hpcenv.spec.job import Array, Job, JobFolder, JobState
 from hpcenv.spec.report import Explanation
 from hpcenv.spec.resources import minutes
 from hpcenv.spec.results import JobStatus
@@ -46,6 +48,8 @@ def usage(
             found = measurements.from_accounting(
                 accounting.allocations(job_id, cluster), accounting.polling_seconds(cluster)
             )
+            _add_states(found, array_tasks.of_plain_array(tasks))
+            _add_plain_memory_kills(found, tasks, status)
             job = Circumstances(states=_states(status), site=workspace.site, is_one_task=False)
             return _advised(status, found, job, cluster)
         number, _, task = job_id.partition("_")
@@ -107,17 +111,30 @@ def _of_stored_job(
     folder, record = stored_job
     cluster = record.cluster if slurm.is_elsewhere(record) else None
     has_roles = bool(record.tasks)
+    states = [*_states(status), *also_ended_as]
     runs = [run for run in samples.read_runs(folder) if not task or run.task == task]
     allocations, polling = [], 0
     if measurements.needs_accounting(runs, has_roles=has_roles) and not (task and has_roles):
         allocations = _allocations(stored_job, str(status.job_id), cluster)
         polling = accounting.polling_seconds(cluster) if any(part.steps for part in allocations) else 0
     if runs:
-        found = measurements.from_samples(runs, allocations, ended=status.ended, has_roles=has_roles, polling=polling)
+        found = measurements.from_samples(
+            runs, allocations, ended=status.ended, states=states, has_roles=has_roles, polling=polling
+        )
     else:
         found = measurements.from_accounting(allocations, polling)
         if status.node:
             found.omit("it left no samples, as with a shell, a full disk, or an older hpcenv or template")
+    if record.array and len(status.tasks) > 1:
+        _add_states(found, array_tasks.of_stored_array(stored_job))
+    elif record.array:
+        found.tasks = [part.replace(state=status.state) for part in found.tasks]
+    if record.kind == "serve" and len(found.tasks) == 1 and not found.tasks[0].memory_requested_mb:
+        # Its one task has all the job's memory, but Slurm does not tell a step how much that is.
+        for allocation in allocations or _allocations(stored_job, str(record.job_id), cluster):
+            found.tasks = [found.tasks[0].replace(memory_requested_mb=allocation.requested_mb)]
+    if JobState.OUT_OF_MEMORY in states:
+        _add_memory_kills(found, folder)
     started = [state for state in _states(status) if state != JobState.PENDING]
     expected = len(record.tasks) if has_roles and not task else len(started)
     if found.tasks and (measured := len({part.task for part in found.tasks})) < expected and (runs or not has_roles):
@@ -129,7 +146,7 @@ def _of_stored_job(
     if found.time_limit is None and job.resources.time and math.isfinite(limit := minutes(job.resources.time)):
         found.time_limit = math.ceil(limit) * 60 if record.on_slurm else round(limit * 60)
     circumstances = Circumstances(
-        states=[*_states(status), *also_ended_as],
+        states=states,
         site=workspace.site,
         request=job.resources,
         on_slurm=record.on_slurm,
@@ -139,6 +156,29 @@ def _of_stored_job(
         cpu_build=_cpu_build(job) if found.gpus else None,
     )
     return _advised(status, found, circumstances, cluster, advises=record.kind in ("batch", "roles"))
+
+
+def _add_states(found: Measurements, tasks: Sequence[array_tasks.ArrayTask]) -> None:
+    states = {str(task.index): task.ending.state for task in tasks}
+    found.tasks = [part.replace(state=states.get(part.task or "")) for part in found.tasks]
+
+
+def _add_memory_kills(found: Measurements, folder: JobFolder) -> None:
+    kills = {}
+    for part in found.tasks:
+        if part.state != JobState.COMPLETED and (kill := array_tasks.memory_kill_of(folder.of_task(part.task))):
+            kills[part.task] = kill
+    found.add_memory_kills(kills)
+
+
+def _add_plain_memory_kills(found: Measurements, tasks: Sequence[SlurmJob], status: JobStatus) -> None:
+    if JobState.OUT_OF_MEMORY not in _states(status):
+        return
+    kills = {}
+    for task in tasks:
+        if task.state != JobState.COMPLETED and (kill := array_tasks.memory_kill_in(task.logs(), task.raw_id)):
+            kills[task.id.replace("+", "_").partition("_")[2] or None] = kill
+    found.add_memory_kills(kills)
 
 
 def _allocations(stored_job: StoredJob, job_id: str, cluster: str | None) -> list[accounting.Allocation]:

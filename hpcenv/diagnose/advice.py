@@ -88,7 +88,7 @@ class _Advisor:
         if JobState.OUT_OF_MEMORY in self.job.states:
             self.advice.append("It was killed for lack of memory, so it needs more than it had. How much is not known.")
             if requested:
-                self.ask_for_more_memory(max(2 * requested, 1.25 * needed), requested)
+                self.ask_for_more_memory(max(2 * requested, 1.25 * needed), max(requested, needed))
             return
         if not (needed and requested):
             return
@@ -108,12 +108,12 @@ class _Advisor:
             # Its memory may go by the number of CPUs.
             self.ask_for_memory(requested)
 
-    def ask_for_more_memory(self, wanted: float, requested: int) -> None:
+    def ask_for_more_memory(self, wanted: float, too_little: int) -> None:
         amount = min(_rounded_memory(wanted), self.job.most_memory_mb or math.inf)
-        if amount > requested:
+        if amount > too_little:
             self.ask_for_memory(int(amount))
         else:
-            self.advice.append("No node of its partition has more memory. Choose another partition, or use less.")
+            self.advice.append("No node of its partition has enough memory. Choose another partition, or use less.")
 
     def ask_for_memory(self, megabytes: int) -> None:
         cpus = int(self.flags.get("cpus-per-task", 0)) or min(task.cpus or 0 for task in self.usage.tasks)

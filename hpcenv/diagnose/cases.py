@@ -2,11 +2,13 @@
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hpcenv.diagnose.scanner import Log
+from hpcenv.diagnose.tasks import ArrayTask, indices_of, of_plain_array, of_stored_array
 from hpcenv.errors import HpcenvError, InputError, ProcessError
 from hpcenv.files import read_end
 from hpcenv.launch import history, lookup, plain_jobs, queues, slurm
@@ -22,6 +24,17 @@ from hpcenv.store.layout import Layout
 
 _MAX_TASKS = 20
 _REPORT_DELAY_SECONDS = 30.0
+
+
+@dataclass
+class TaskGroup:
+    """The tasks of an array that ended in the same way."""
+
+    indices: list[int]
+    ending: Ending
+    status_lines: list[str]
+    log_files: set[Path]
+    """With links resolved."""
 
 
 @dataclass
@@ -45,6 +58,8 @@ class Case:
     submit_line: list[str] = field(default_factory=list)
     """These two are set for a job that hpcenv did not submit."""
     stored_job: queues.StoredJob | None = None
+    groups: list[TaskGroup] = field(default_factory=list)
+    """Set for an array whose tasks are not all in one state. The group that gives the job its state is first."""
 
 
 def of_job(job_id: str, layout: Layout) -> Case | None:
@@ -78,6 +93,7 @@ def of_job(job_id: str, layout: Layout) -> Case | None:
     case = _of_slurm_jobs(slurm_jobs)
     case.job_id = job_id
     case.state = JobState(plain_jobs.status_of(job_id, slurm_jobs).state)
+    case.groups = _groups(of_plain_array(slurm_jobs), slurm_jobs, None)
     case.start_folder = slurm_jobs[0].folder
     case.submit_line = history.submit_line(slurm_jobs[0], cluster).split()
     case.script = history.batch_script(job_id, cluster)
@@ -143,12 +159,14 @@ def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJ
     if not (is_known_to_slurm and ending.state == JobState.UNKNOWN and not ending.ended):
         case.state = ending.state
     if not is_known_to_slurm:
-        line = f"JobState={case.state} Reason=None"
-        if ending.exit_code is not None:
-            line += f" ExitCode={ending.exit_code}:0"
-        if ending.is_lost or record.state == JobState.UNKNOWN:
-            line += f" NoExitStatusIn={folder.path.parent}"
-        case.status_lines = [line]
+        is_lost = ending.is_lost or record.state == JobState.UNKNOWN
+        case.status_lines = [_status_line(replace(ending, is_lost=is_lost), folder)]
+    if case.state == JobState.CANCELLED and (failure := _failed_dependency(folder, record, layout)):
+        job_id, state = failure
+        case.status_lines = [f"{line} FailedDependency={job_id} DependencyState={state}" for line in case.status_lines]
+    elif not folder.task and case.state != JobState.COMPLETED:
+        known = slurm_jobs if is_known_to_slurm else []
+        case.groups = _groups(of_stored_array((folder, record)), known, folder)
     if slurm.is_elsewhere(record):
         case.notes.append(f"this is job {record.job_id} of the cluster {record.cluster}")
     case.job_id = f"{record.job_id}_{folder.task}" if folder.task else record.job_id
@@ -173,6 +191,91 @@ def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJ
     return case
 
 
+def _status_line(ending: Ending, folder: JobFolder | None) -> str:
+    """Write an ending as scontrol would, for a job that Slurm has forgotten."""
+    line = f"JobState={ending.state} Reason=None"
+    if ending.exit_code is not None:
+        line += f" ExitCode={ending.exit_code}:0"
+    if ending.is_lost and folder:
+        line += f" NoExitStatusIn={folder.path.parent}"
+    return line
+
+
+def _groups(tasks: Sequence[ArrayTask], slurm_jobs: Sequence[SlurmJob], folder: JobFolder | None) -> list[TaskGroup]:
+    by_ending: dict[tuple[JobState, int | None], list[ArrayTask]] = defaultdict(list)
+    for task in tasks:
+        state = task.ending.state
+        by_ending[state, task.ending.exit_code if state == JobState.FAILED else None].append(task)
+    if len(by_ending) < 2:
+        return []
+    groups = []
+    for members in by_ending.values():
+        indices, ending = {task.index for task in members}, members[0].ending
+        own_jobs = [job for job in slurm_jobs if indices.intersection(indices_of(job))]
+        lines = [_slurm_line(job) for job in own_jobs[:_MAX_TASKS]] or [_status_line(ending, folder)]
+        logs = [path for job in own_jobs[:_MAX_TASKS] for path in job.logs()]
+        if folder:
+            logs += [path for path in folder.path.glob("*.*.log") if _index_in(path) in indices]
+        groups.append(TaskGroup(sorted(indices), ending, lines, {path.resolve() for path in logs}))
+    leader = leading_task([group.ending for group in groups])
+    return sorted(groups, key=lambda group: (group.ending is not leader, group.ending.state == JobState.COMPLETED))
+
+
+def _index_in(log: Path) -> int | None:
+    task = log.name.partition(".")[0]
+    return int(task) if task.isdecimal() else None
+
+
+def _failed_dependency(folder: JobFolder, record: JobRecord, layout: Layout) -> tuple[str, JobState] | None:
+    """The id and state of the job whose failure kept a cancelled job from starting. In a chain, it is the first."""
+    waiting, seen = [(folder.of_task(None), record)], set()
+    for later_folder, later in waiting:
+        if _has_started(later_folder, later) or later_folder.cancelled.exists():
+            continue
+        followed = set()
+        for name in later.after:
+            earlier_folder = JobFolder(path=folder.path.with_name(name))
+            if earlier := Jobs(layout).read(earlier_folder):
+                followed.add(earlier.job_id)
+                if name not in seen:
+                    seen.add(name)
+                    waiting.append((earlier_folder, earlier))
+        # The record lists neither a job of plain sbatch nor one task of an array.
+        for job_id in _awaited_ids(later_folder):
+            if job_id not in followed and (state := _state_of_failed(job_id, later)):
+                return job_id, state
+    failures = []
+    for earlier_folder, earlier in reversed(waiting[1:]):
+        ending = _ending(earlier_folder, earlier)
+        if ending.ended and ending.state not in (JobState.COMPLETED, JobState.UNKNOWN):
+            failures.append((str(earlier.job_id), ending.state))
+    # A cancelled job may itself have waited for the one that failed.
+    return min(failures, key=lambda failure: failure[1] == JobState.CANCELLED, default=None)
+
+
+def _has_started(folder: JobFolder, record: JobRecord) -> bool:
+    return bool(record.node) or folder.node.exists() or any(folder.path.glob("*.node"))
+
+
+def _awaited_ids(folder: JobFolder) -> list[str]:
+    with contextlib.suppress(OSError):
+        if match := re.search(
+            r"(?m)^#SBATCH --dependency=afterok:([\d_:]+)$", folder.script.read_text(errors="replace")
+        ):
+            return match[1].split(":")
+    return []
+
+
+def _state_of_failed(job_id: str, later: JobRecord) -> JobState | None:
+    if later.on_slurm and slurm.is_installed() and slurm.can_reach(later):
+        with contextlib.suppress(ProcessError):
+            if tasks := history.look_up(job_id, _cluster_of(later)):
+                status = plain_jobs.status_of(job_id, tasks)
+                if status.ended and status.state != JobState.COMPLETED:
+                    return JobState(status.state)
+    return None
+
+
 def _ending(folder: JobFolder, record: JobRecord) -> Ending:
     """Judge the job just as `hpcenv jobs` does."""
     whole = folder.of_task(None)
@@ -191,18 +294,25 @@ def _of_slurm_jobs(tasks: list[SlurmJob]) -> Case:
     """Describe a job from its tasks. Those that failed come first, and those that completed are left out."""
     relevant = [task for task in tasks if task.state != JobState.COMPLETED] or tasks
     relevant.sort(key=lambda task: task.state in (JobState.PENDING, JobState.RUNNING))
+    # If there are too many to read, each kind of ending still has a task among those that are.
+    examples = {(task.state, task.exit_code): task.id for task in reversed(relevant)}
+    relevant.sort(key=lambda task: task.id != examples[task.state, task.exit_code])
     gpu_answers = [task.gpu for task in tasks if task.gpu is not False]
     first = relevant[0]
     case = Case(state=first.state, exit_code=slurm.parse_exit_code(first.state, first.exit_code), node=first.node)
     case.gpu = gpu_answers[0] if gpu_answers else False
     for task in relevant[:_MAX_TASKS]:
-        line = f"JobId={task.id} JobState={task.state} Reason={task.reason} ExitCode={task.exit_code}"
-        folder = f" NoOutputFolder={task.unwritable}" if task.unwritable else ""
-        case.status_lines.append(f"{line} TimeLimit={task.time_limit}{folder}")
+        case.status_lines.append(_slurm_line(task))
         case.log_files += task.logs()
     if len(relevant) > _MAX_TASKS:
         case.notes.append(f"only {_MAX_TASKS} of {len(relevant)} tasks were read; to explain another, give JOB_TASK")
     return case
+
+
+def _slurm_line(task: SlurmJob) -> str:
+    line = f"JobId={task.id} JobState={task.state} Reason={task.reason} ExitCode={task.exit_code}"
+    folder = f" NoOutputFolder={task.unwritable}" if task.unwritable else ""
+    return f"{line} TimeLimit={task.time_limit}{folder}"
 
 
 def _load_builds(ids: Iterable[str], layout: Layout) -> list[Build]:

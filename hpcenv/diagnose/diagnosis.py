@@ -1,15 +1,18 @@
 """Turn a job's state, logs and reports into findings: root causes first, and without their effects."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from hpcenv.diagnose.cases import Case
+from hpcenv.diagnose.cases import Case, TaskGroup
 from hpcenv.diagnose.catalogue import catalogue
 from hpcenv.diagnose.events import Kind
 from hpcenv.diagnose.incidents import UNKNOWN_IDS, as_finding
 from hpcenv.diagnose.job_context import with_job_context
 from hpcenv.diagnose.ranking import Ranking, looks_like_a_cpu_node, rank
+from hpcenv.diagnose.reader import printable
 from hpcenv.diagnose.scanner import Log, scan_text
+from hpcenv.diagnose.tasks import named
 from hpcenv.spec.build import Build
 from hpcenv.spec.frameworks import FRAMEWORKS
 from hpcenv.spec.job import JobState
@@ -57,6 +60,48 @@ def _ran_on_the_cpu(logs: Sequence[Log]) -> bool:
 
 
 def explain_case(case: Case) -> Explanation:
+    whole = _explain_as_one(case)
+    if case.reports or not case.groups:
+        return whole
+    logs_of_groups = _logs_of_groups(case)
+    if logs_of_groups is None:
+        endings = "; ".join(f"{named(group.indices)}: {_ending_text(group)}" for group in case.groups)
+        return whole.replace(notes=(endings, *whole.notes))
+    findings: list[Finding] = []
+    notes = list(case.notes)
+    script_faults = {check.id for check in case.before_queue.checks}
+    for group, logs in zip(case.groups, logs_of_groups, strict=True):
+        part = _explain_as_one(replace(case, state=group.ending.state, status_lines=group.status_lines, logs=logs))
+        label = f"{named(group.indices)} ({_ending_text(group)})"
+        for finding in part.findings[: max(_MAX_FINDINGS // len(case.groups), 2)]:
+            if finding.id not in script_faults:
+                findings.append(finding.replace(cause=f"{label}: {finding.cause}"))
+            elif all(finding.cause != other.cause for other in findings):
+                findings.append(finding)
+        if not part.findings:
+            notes.append(f"{named(group.indices)}: {_ending_text(group)}")
+        notes += part.notes
+    return whole.replace(findings=tuple(findings), notes=tuple(dict.fromkeys(notes)))
+
+
+def _ending_text(group: TaskGroup) -> str:
+    state, exit_code = group.ending.state, group.ending.exit_code
+    return f"{state}, exit status {exit_code}" if state == JobState.FAILED and exit_code else str(state)
+
+
+def _logs_of_groups(case: Case) -> list[list[Log]] | None:
+    """Each group's own logs. None if a log is of several groups or of none, as when all tasks write to one file."""
+    paths = {printable(str(path)): path.resolve() for path in case.log_files}
+    logs: list[list[Log]] = [[] for _ in case.groups]
+    for log in case.logs:
+        owners = [index for index, group in enumerate(case.groups) if paths.get(log.name or "") in group.log_files]
+        if len(owners) != 1:
+            return None
+        logs[owners[0]].append(log)
+    return logs
+
+
+def _explain_as_one(case: Case) -> Explanation:
     notes = list(case.notes)
     status = [scan_text(line) for line in case.status_lines]
     finished = False

@@ -1,20 +1,30 @@
 """Join a job's samples and Slurm's figures, and say what they leave out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hpcenv.launch.accounting import Allocation
 from hpcenv.launch.samples import Run
+from hpcenv.spec.job import JobState
 from hpcenv.spec.usage import GpuUsage, TaskUsage, Usage
 
-# A shorter run may have had its peak between two samples.
+# A shorter run may have had its peak between two samples. Its CPU time is mostly from before the first sample.
 _SHORTEST = 2.0
+_KILLED = (JobState.OUT_OF_MEMORY, JobState.TIMEOUT, JobState.CANCELLED, JobState.PREEMPTED, JobState.NODE_FAIL)
 _GPU_PROBLEMS = {
     "missing": "nvidia-smi is not on the job's PATH",
     "failed": "nvidia-smi failed",
     "hung": "nvidia-smi did not answer",
 }
+
+
+@dataclass(frozen=True)
+class MemoryKill:
+    """The figures of Slurm's message. They are bytes, or kilobytes in its old releases."""
+
+    used: int
+    limit: int
 
 
 @dataclass
@@ -37,18 +47,38 @@ class Measurements:
         if note not in self.notes:
             self.notes.append(note)
 
+    def add_memory_kills(self, kills: Mapping[str | None, MemoryKill]) -> None:
+        """Raise each killed task's peak to what Slurm measured, on the node that used the most."""
+        by_size = sorted(enumerate(self.tasks), key=lambda pair: pair[1].memory_peak_mb or 0)
+        places = {part.task: index for index, part in by_size}
+        for name in kills.keys() & places.keys():
+            part, kill = self.tasks[places[name]], kills[name]
+            units_in_mb = 2**10 if kill.limit == (part.memory_requested_mb or 0) * 2**10 else 2**20
+            used_mb = round(kill.used / units_in_mb)
+            if used_mb <= (part.memory_peak_mb or 0):
+                continue
+            self.tasks[places[name]] = part.replace(
+                memory_peak_mb=used_mb,
+                memory_summed_mb=max(used_mb, part.memory_summed_mb or 0),
+                memory_requested_mb=part.memory_requested_mb or round(kill.limit / units_in_mb),
+            )
+            note = "the peak is what Slurm measured at the kill, which may count a page for each process that shares it"
+            self.omit(note, memory=True)
+
     def summed_up(self, usage: Usage) -> Usage:
         times = [task.elapsed_seconds for task in self.tasks if task.elapsed_seconds is not None]
         counted = [task for task in self.tasks if task.cpu_seconds is not None]
         cpu_seconds = sum(task.cpu_seconds or 0 for task in counted)
         available = [(task.cpus or 0) * (task.elapsed_seconds or 0) for task in counted]
+        is_long_enough = sum(task.elapsed_seconds or 0 for task in counted) >= _SHORTEST * len(counted)
+        has_efficiency = counted and all(available) and is_long_enough
         largest = max(self.tasks, key=lambda task: task.memory_peak_mb or 0, default=TaskUsage())
         has_peak = largest.memory_peak_mb is not None
         return usage.replace(
             elapsed_seconds=max(times, default=None),
             time_limit_seconds=self.time_limit,
             cpu_seconds=round(cpu_seconds, 2) if counted else None,
-            cpu_efficiency=round(100 * cpu_seconds / sum(available), 1) if counted and all(available) else None,
+            cpu_efficiency=round(100 * cpu_seconds / sum(available), 1) if has_efficiency else None,
             cpu_is_lower_bound=bool(counted) and (self.misses_cpu or self.misses_tasks or counted != self.tasks),
             memory_peak_mb=largest.memory_peak_mb,
             memory_requested_mb=largest.memory_requested_mb,
@@ -67,7 +97,13 @@ def needs_accounting(runs: Sequence[Run], *, has_roles: bool) -> bool:
 
 
 def from_samples(
-    runs: Sequence[Run], allocations: Sequence[Allocation], *, ended: bool, has_roles: bool, polling: int
+    runs: Sequence[Run],
+    allocations: Sequence[Allocation],
+    *,
+    ended: bool,
+    states: Collection[str],
+    has_roles: bool,
+    polling: int,
 ) -> Measurements:
     result = Measurements(partition=runs[-1].partition, tasks_in_job=runs[-1].tasks, sources={"samples"})
     result.time_limit = next((part.time_limit for part in allocations), None) or runs[-1].time_limit
@@ -81,21 +117,25 @@ def from_samples(
         further: dict[str, list[Run]] = defaultdict(list)
         for run in own:
             further[run.node if run.is_further_node else ""].append(run)
-        parts = [_joined(same_node, result) for _, same_node in sorted(further.items())]
+        parts = [_joined(same_node, result, ended=ended) for _, same_node in sorted(further.items())]
         if not has_roles:
             parts = _with_steps(parts, own, accounted.get(name), result, polling)
         if ended and not all(run.is_finished for run in own):
-            note = "a sampler was killed, or its disk was full, so up to the last 30 seconds of CPU time are missing"
-            result.omit(note, cpu=True)
+            was_killed = any(state in _KILLED for state in states)
+            reason = "the kill also ended its sampler" if was_killed else "a sampler was killed, or its disk was full"
+            result.omit(f"{reason}, so up to the last 30 seconds of CPU time are missing", cpu=True)
         result.tasks += parts
     return result
 
 
-def _joined(runs: Sequence[Run], result: Measurements) -> TaskUsage:
+def _joined(runs: Sequence[Run], result: Measurements, *, ended: bool) -> TaskUsage:
     last = runs[-1]
     is_long_enough = any(run.elapsed >= _SHORTEST for run in runs)
-    if not is_long_enough:
-        result.omit(f"a run of under {_SHORTEST:.0f} seconds is too short to measure its memory", memory=True)
+    # A run that was killed may have lasted longer than its samples, and what they saw is a lower bound.
+    has_memory = is_long_enough or (ended and not last.is_finished)
+    if not has_memory:
+        result.omit("the run is too short to measure its memory", memory=True)
+    result.misses_memory |= not is_long_enough
     if any(run.unread_mb > 50 + run.memory_mb / 10 for run in runs):
         result.omit("several processes grew between two readings of the memory that they share", memory=True)
     if len(runs) > 1:
@@ -117,10 +157,10 @@ def _joined(runs: Sequence[Run], result: Measurements) -> TaskUsage:
         cpu_seconds=round(sum(run.cpu_seconds for run in runs), 2),
         cpus=last.cpus,
         cpus_peak=max(run.cpus_peak for run in runs) if is_long_enough else None,
-        memory_peak_mb=max(run.memory_mb for run in runs) if is_long_enough else None,
+        memory_peak_mb=max(run.memory_mb for run in runs) if has_memory else None,
         memory_requested_mb=last.requested_mb,
-        memory_summed_mb=max(max(run.summed_mb, run.memory_mb) for run in runs) if is_long_enough else None,
-        memory_mapped_mb=max(run.mapped_mb for run in runs) if is_long_enough else None,
+        memory_summed_mb=max(max(run.summed_mb, run.memory_mb) for run in runs) if has_memory else None,
+        memory_mapped_mb=max(run.mapped_mb for run in runs) if has_memory else None,
         timeline=last.timeline,
     )
 

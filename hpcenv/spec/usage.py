@@ -32,6 +32,8 @@ class TaskUsage(Model):
 
     task: str | None = None
     node: str | None = None
+    state: str | None = None
+    """Only for a task of an array."""
     runs: int = 1
     """More than 1 if it was requeued or tried again. Times are then sums."""
     elapsed_seconds: float | None = None
@@ -61,7 +63,7 @@ class Usage(Model):
     cpu_seconds: float | None = None
     """Of all tasks together."""
     cpu_efficiency: float | None = None
-    """The percentage of its CPUs' time that it used."""
+    """The percentage of its CPUs' time that it used. None if it ran too briefly to tell."""
     cpu_is_lower_bound: bool = False
     memory_peak_mb: int | None = None
     """Of the task, and the node, that used the most."""

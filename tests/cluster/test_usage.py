@@ -70,6 +70,23 @@ def test_after_a_memory_kill_it_suggests_more(worker):
     assert worker.json("resubmit", job["job_id"], *usage["suggested"], "--wait")["state"] == "COMPLETED"
 
 
+def test_an_array_that_fails_in_two_ways_and_the_job_that_waits_for_it(worker, plain):
+    command = f"[ $SLURM_ARRAY_TASK_ID = 1 ] && exit 3; {plain['path']}/bin/python work.py 600 0"
+    own = worker.json("submit", "plain", "--mem=50M", "--array=1-2", "--", "bash", "-c", command)["job_id"]
+    follower = worker.json("submit", "plain", "--after", own, "--", "true")["job_id"]
+    other = worker.shell("sbatch", "--parsable", "--mem=50M", "--array=1-2", "--wrap", command).stdout.strip()
+    for job_id in (own, other):
+        usage = ended(worker, job_id)
+        assert [task["state"] for task in usage["tasks"]] == ["FAILED", "OUT_OF_MEMORY"]
+        assert usage["memory_peak_mb"] > 50
+        causes = [finding["cause"].partition(": ")[0] for finding in worker.json("explain", job_id)["findings"]]
+        assert causes == ["task 2 (OUT_OF_MEMORY)", "task 1 (FAILED, exit status 3)"]
+    assert "may not help task 1" in worker.json("explain", own)["notes"][-1]
+    ended(worker, follower)
+    (finding,) = worker.json("explain", follower)["findings"]
+    assert f"hpcenv explain {own}" in finding["fix"]
+
+
 def test_every_kind_of_job_is_measured(worker, cluster_without_accounting):
     worker.write("own.sh", "#!/bin/bash\n#SBATCH --mem-per-cpu=2G\nsrun python work.py 200 0\n")
     worker.write("two.sh", "#!/bin/bash\n#SBATCH -N 2 --mem=4G\nsrun python work.py 200 0\n")

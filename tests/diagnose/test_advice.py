@@ -37,6 +37,7 @@ def advice_for(state="COMPLETED", task=TASK, gpus=(), is_partial=False, **circum
         ({"state": "OUT_OF_MEMORY"}, ["--mem=64G"]),
         ({"state": "OUT_OF_MEMORY", "most_memory_mb": 48000}, ["--mem=48000M"]),
         ({"state": "OUT_OF_MEMORY", "most_memory_mb": 32768}, []),
+        ({"state": "OUT_OF_MEMORY", "task": TASK.replace(memory_peak_mb=50000), "most_memory_mb": 48000}, []),
         ({"state": "TIMEOUT"}, ["--time=20:00:00"]),
         ({"state": "TIMEOUT", "most_seconds": 43200}, ["--time=12:00:00"]),
         ({"state": "TIMEOUT", "most_seconds": 36000}, []),

@@ -117,13 +117,15 @@ def _several_tasks(usage: Usage) -> Lines:
     shown = usage.tasks
     if len(shown) > _MOST_ROWS:
         shown = tuple(sorted(shown, key=lambda task: -(task.memory_peak_mb or 0))[:_MOST_ROWS])
+    has_states = any(task.state for task in shown)
     cells = []
     for task in shown:
         uses = " ".join(_percent(gpu.utilization_mean) for gpu in _gpus_of(task, usage))
         times = _clock(task.elapsed_seconds), _clock(task.cpu_seconds)
-        cells.append((task.task, task.node, *times, _size(task.memory_peak_mb), uses))
+        cells.append((task.task, *[task.state] * has_states, task.node, *times, _size(task.memory_peak_mb), uses))
+    heading = ("TASK", *["STATE"] * has_states, "NODE", "TIME", "CPU", "MEMORY", "GPUS" if usage.gpus else "")
     yield ""
-    yield from table(cells, ("TASK", "NODE", "TIME", "CPU", "MEMORY", "GPUS" if usage.gpus else ""))
+    yield from table(cells, heading)
     if len(shown) < len(usage.tasks):
         yield f"These are the {len(shown)} of {len(usage.tasks)} that used the most memory. --json has them all."
     for task in shown if len(shown) <= _MOST_CHARTS else ():
