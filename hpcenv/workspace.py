@@ -41,6 +41,8 @@ class Workspace:
     def __init__(self, site: SiteChoice = None, progress: Progress | None = None) -> None:
         command_log.start()
         self.site = site if isinstance(site, Site) else load_site(site)
+        # Only a profile that this command names, and not the default one.
+        self.site_file = folders.site_file(str(site)) if site and not isinstance(site, Site) else None
         self.progress = progress or Progress()
         storage = self.site.storage
         self.layout = Layout(folders.home(storage.home))

@@ -2,16 +2,26 @@
 
 import contextlib
 import shutil
+from pathlib import Path
 
 from hpcenv.api.submit import wait_and_explain
 from hpcenv.errors import InputError
 from hpcenv.launch import plain_jobs, slurm
 from hpcenv.launch.job_code import JobCode
-from hpcenv.launch.logs import Writer
+from hpcenv.launch.logs import Writer, keep_logs
 from hpcenv.launch.lookup import find_job
-from hpcenv.launch.repeat import builds_again, code_again, tasks_to_repeat, with_flags, with_tasks
+from hpcenv.launch.repeat import (
+    abridged,
+    builds_again,
+    code_again,
+    jobs_to_follow,
+    tasks_to_repeat,
+    with_flags,
+    with_tasks,
+)
 from hpcenv.launch.snapshot import link_snapshot
-from hpcenv.launch.stored_request import load_request
+from hpcenv.launch.status import status_of
+from hpcenv.launch.stored_request import changed_variables, load_request
 from hpcenv.launch.submit import paths_to_stage, runs_here, submit_job
 from hpcenv.planner.fit import check_for_job
 from hpcenv.progress import Progress
@@ -46,7 +56,12 @@ def resubmit(
             raise InputError(f"hpcenv did not submit job {number}, so it has no record of it", fix=fix)
         stored_job = old_folder, record = find_job(number, workspace)
         request = load_request(stored_job)
+        if site is None and request.site:
+            workspace = _with_profile(request.site, workspace)
         tasks = tasks_to_repeat(stored_job, task, workspace, failed=failed)
+        after = [] if "dependency" in flags.options() else jobs_to_follow(request, stored_job, workspace)
+    if "array" in flags.options():
+        raise InputError("resubmit cannot change an array", fix=f"add --failed, or name one task, as {number}_TASK")
     if not request.folder.is_dir():
         raise InputError(f"job {number} ran in {request.folder}, which is gone", fix="restore it, or submit a new job")
     here = runs_here(workspace, local=not record.on_slurm)
@@ -58,6 +73,16 @@ def resubmit(
             with slurm.choosing(job.resources.options().get("clusters")):
                 check_for_job(build, job.resources if is_judged else None, workspace, ignore_misfit=ignore_misfit)
         code: JobCode = code_again(job, stored_job, workspace)
+
+        if names := changed_variables(request):
+            workspace.progress.warn(
+                f"the job gets this shell's variables, and these differ from job {number}'s: {abridged(names)}\n"
+                "fix: if the program reads them, cancel the new job, set them, and resubmit"
+            )
+        if request.job.overwrites_logs:
+            # This saves how it ended, which Slurm's messages in the log may show.
+            status_of(stored_job, workspace)
+            keep_logs((old_folder, workspace.jobs.read(old_folder) or record))
 
         def prepare(folder: JobFolder) -> None:
             for name in ("users_script", "secrets", "checks"):
@@ -71,6 +96,16 @@ def resubmit(
                 link_snapshot(old_folder, folder)
 
         submitted = submit_job(
-            job, record.kind, workspace, here=here, prepare=prepare, command=record.command, code=code
+            job, record.kind, workspace, here=here, after=after, prepare=prepare, command=record.command, code=code
         )
+    if submitted.folder:
+        with contextlib.suppress(OSError), open(old_folder.resubmitted, "a") as stream:
+            print(submitted.folder.name, file=stream)
     return wait_and_explain(submitted, workspace, output) if wait else submitted
+
+
+def _with_profile(path: Path, workspace: Workspace) -> Workspace:
+    if not path.exists():
+        raise InputError(f"the job's profile {path} is gone", fix="name a profile with --site")
+    workspace.progress.note(f"using the same profile, {path}")
+    return Workspace(path, workspace.progress)

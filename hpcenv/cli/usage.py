@@ -7,10 +7,12 @@ from typer._click import Command as BaseCommand
 from typer._click import Context, HelpFormatter, Parameter
 from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
 
+from hpcenv.cli import terminal
 from hpcenv.cli.options import GENERAL
 from hpcenv.errors import InputError
 
 VERBOSE_FLAGS = ("--verbose", "-v")
+_SURELY_OURS = ("-", "--wait", "--json")
 
 
 class _Common(BaseCommand):
@@ -72,7 +74,14 @@ class Command(_Common, TyperCommand):
             if word.startswith(VERBOSE_FLAGS) and not ctx.resilient_parsing:
                 message = f"{word} could be an option of hpcenv or of {user_command[0]}"
                 raise InputError(message, fix=f"put hpcenv's options first, then --, then {user_command[0]} ...")
-        return super().parse_args(ctx, args)
+        options = [word for word in itertools.takewhile(lambda word: word != "--", user_command) if word[:1] == "-"]
+        rest = super().parse_args(ctx, args)
+        if (taken := [word for word in options if word not in _SURELY_OURS]) and not ctx.resilient_parsing:
+            terminal.progress.warn(
+                f"hpcenv takes {' and '.join(taken)} for itself, so the command does not get that\n"
+                f"fix: put hpcenv's options first, then --, then {user_command[0]} ..."
+            )
+        return rest
 
     def _find_user_command(self, args: list[str]) -> int:
         """The index of COMMAND in `NAME COMMAND`. It is the end of the list if there is none before `--`."""

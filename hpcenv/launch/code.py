@@ -16,6 +16,10 @@ MAX_FILES = 5000
 MAX_BYTES = 50 << 20
 PROGRAMS = (".py", ".sh", ".bash", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx")
 SETTINGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet")
+# These may be settings, templates, data or results. They count if they are small and not in a folder of data.
+_MAYBE_SETTINGS = (".json", ".json5", ".txt", ".args", ".conf", ".xml", ".j2", ".jinja", ".jinja2")
+_SMALL_BYTES, _MAX_SMALL_FILES = 100_000, 500
+_DATA = re.compile(r"data|datasets?")
 # Outside git, nothing else says that these hold no code. Loggers write YAML files in them.
 _NOT_CODE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
 _OUTPUTS = re.compile(r"outputs?|multirun|runs|results|logs|lightning_logs|checkpoints|wandb|mlruns")
@@ -70,19 +74,31 @@ def code_files(roots: Sequence[Path], command: Sequence[str], *, seconds: float)
             if path not in paths and path.is_file():
                 paths[path] = None
                 size += path.stat().st_size
-            if len(paths) > MAX_FILES or size > MAX_BYTES:
-                raise TooMuchCodeError(root, f"{MAX_FILES:,} files or {MAX_BYTES >> 20} MB of code and settings")
+            if len(paths) > MAX_FILES:
+                raise TooMuchCodeError(root, f"{MAX_FILES:,} files of code and settings")
+            if size > MAX_BYTES:
+                largest = max(paths, key=os.path.getsize)
+                raise TooMuchCodeError(root, f"{MAX_BYTES >> 20} MB of code and settings (the largest is {largest})")
     return list(paths)
 
 
 def _named_in(command: Sequence[str]) -> Iterator[Path]:
-    """JSON is often data or results, so it counts only after an option such as --config."""
+    """JSON and text are often data or results, so a large file counts only after an option such as --config."""
     for previous, word in zip(["", *command], command, strict=False):
-        option, _, value = word.rpartition("=")
+        option, _, value = word.removeprefix("@").rpartition("=")
         is_settings = value.endswith(".json") and re.search("conf|cfg|deepspeed|param", option or previous)
-        is_code = value.endswith(PROGRAMS + SETTINGS) or is_settings
+        is_code = value.endswith(PROGRAMS + SETTINGS) or is_settings or _may_be_settings(Path.cwd(), value)
         if is_code and os.path.isfile(value) and os.path.getsize(value) < MAX_BYTES:
             yield Path(value).parent.resolve() / Path(value).name
+
+
+def _may_be_settings(root: Path, name: str) -> bool:
+    if not name.endswith(_MAYBE_SETTINGS):
+        return False
+    folders = os.path.relpath(root / name, root).split("/")[:-1]
+    if any(_DATA.fullmatch(part) or _OUTPUTS.fullmatch(part) or _NOT_CODE.fullmatch(part) for part in folders):
+        return False
+    return os.path.isfile(root / name) and os.path.getsize(root / name) <= _SMALL_BYTES
 
 
 def _code_in(root: Path, seconds: float) -> Iterator[Path]:
@@ -102,6 +118,11 @@ def _code_in(root: Path, seconds: float) -> Iterator[Path]:
             yield root / name
         elif not name.suffix and (root / name / ".git").exists():
             yield from _code_in(root / name, seconds)
+    small = (name for is_tracked, name in entries if is_tracked and name.suffix in _MAYBE_SETTINGS)
+    # Past this number they are a dataset. Settings are usually nearer the top.
+    for name in sorted(small, key=lambda name: len(name.parts))[:_MAX_SMALL_FILES]:
+        if _may_be_settings(root, str(name)):
+            yield root / name
 
 
 def _is_code(name: Path, *, is_tracked: bool) -> bool:
@@ -139,3 +160,14 @@ def sums_for_bash(paths: Sequence[Path]) -> bytes:
         if os.access(path, os.R_OK) and not re.search(r"[\n\r\\]", str(path)):
             lines.append(f"{digest(path)}  {path}\n")
     return os.fsencode("".join(lines))
+
+
+def listings_for_bash(paths: Sequence[Path]) -> bytes:
+    """For each folder and kind of settings file, three lines: the folder, the suffix, and /NAME/NAME/."""
+    lines = []
+    for folder, suffix in dict.fromkeys((path.parent, path.suffix) for path in paths):
+        if suffix in (*SETTINGS, ".json"):
+            names = "/".join(name for name in os.listdir(folder) if name.endswith(suffix))
+            if "\n" not in f"{folder}{names}":
+                lines += [str(folder), suffix, f"/{names}/"]
+    return os.fsencode("".join(f"{line}\n" for line in lines))

@@ -1,5 +1,6 @@
 """What a job keeps of its code: the commit, and a snapshot or checksums that show a later change."""
 
+import itertools
 import json
 import os
 import re
@@ -20,6 +21,7 @@ from hpcenv.spec.job import JobFolder
 # The project's disk and the store's may have different clocks.
 _CLOCK_SLACK = 600
 _LIST_SECONDS, _LIST_SECONDS_FOR_SNAPSHOT = 0.5, 30.0
+_PROGRAM_NAME = re.compile(r"(?<![\w.-])[\w.-]+\.(?:sh|bash|c\w{0,2}|h|hpp|pyx)\b")
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class JobCode:
     def write(self, folder: JobFolder) -> None:
         if self.frozen is not None:
             snapshot.write_snapshot(self.frozen, self.command, folder)
+            (folder.snapshot / "listings").write_bytes(code.listings_for_bash(self.frozen))
         if self.sums:
             folder.code_sums.write_bytes(self.sums)
             # The node reads only the files that are newer than this list.
@@ -74,15 +77,27 @@ def freeze_code(command: Sequence[str], build: Build, context: JobContext) -> Jo
 
 
 def _read_by_other_programs(paths: Sequence[Path], command: Sequence[str]) -> list[Path]:
-    """The shell scripts and C sources that the command or the code names. A snapshot serves only Python."""
-    programs = [path for path in paths if path.suffix in code.PROGRAMS and os.access(path, os.R_OK)]
-    others = [path for path in programs if path.suffix != ".py"]
-    names = {os.path.basename(word) for word in " ".join(command).split()}
-    for path in programs if others else ():
-        names.update(
-            map(os.fsdecode, re.findall(rb"(?<![\w.-])[\w.-]+\.(?:sh|bash|c\w{0,2}|h|hpp|pyx)\b", path.read_bytes()))
-        )
+    """The files that the job's shells and compilers may read. A snapshot serves only Python."""
+    others = [path for path in paths if path.suffix != ".py" and os.access(path, os.R_OK)]
+    programs = [path for path in others if path.suffix in code.PROGRAMS]
+    names = _names_in_shell(" ".join(command))
+    for path in paths if programs else ():
+        if path.suffix == ".py" and os.access(path, os.R_OK):
+            names.update(_PROGRAM_NAME.findall(path.read_text(errors="replace")))
+    while named := [path for path in programs if path.name in names]:
+        programs = [path for path in programs if path.name not in names]
+        for path in named:
+            names |= _names_in_shell(path.read_text(errors="replace"))
     return [path for path in others if path.name in names]
+
+
+def _names_in_shell(text: str) -> set[str]:
+    """The names of the programs in a script, and of any other file that is not an argument of Python."""
+    names = set(_PROGRAM_NAME.findall(text))
+    for command in re.split(r"[\n;&|(`]", text.replace("\\\n", " ")):
+        words = re.findall(r"[\w.-]+", command.partition("#")[0])
+        names.update(itertools.takewhile(lambda word: not snapshot.PYTHON_COMMAND.fullmatch(word), words))
+    return names
 
 
 def has_start_up_file(build: Build) -> bool:

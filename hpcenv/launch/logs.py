@@ -4,6 +4,7 @@ import abc
 import contextlib
 import itertools
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,23 @@ def own_start(link: Path) -> int:
     return 0
 
 
+def keep_logs(stored_job: StoredJob) -> None:
+    """Put a copy of each finished log in place of the job's link to it, before another run overwrites the file."""
+    folder, record = stored_job
+    copies: dict[Path, Path] = {}
+    for link in sorted(folder.path.glob("*.log"), reverse=True):
+        task = folder.of_task(link.name.partition(".")[0] if record.array else None)
+        if not (link.is_symlink() and link.exists() and (record.state or task.exit_status.exists())):
+            continue
+        log, part = link.readlink(), link.with_suffix(".part")
+        if log in copies:
+            part.symlink_to(copies[log])
+        else:
+            shutil.copy2(log, part)
+            copies[log] = link
+        part.replace(link)
+
+
 class LogFiles(abc.ABC):
     labels: bool
     """Whether each line starts with the name of its task."""
@@ -128,5 +146,8 @@ class JobLogs(LogFiles):
             if tail.path.name in names and tail.path.exists():
                 if tail.path.with_suffix(".start").name in names:
                     tail.offset = max(tail.offset, own_start(tail.path))
-                by_file.setdefault(tail.path.readlink() if tail.path.is_symlink() else tail.path, tail)
+                first = by_file.setdefault(tail.path.readlink() if tail.path.is_symlink() else tail.path, tail)
+                if first.task != tail.task:
+                    # Several tasks write this file.
+                    first.task = None
         return list(by_file.values())

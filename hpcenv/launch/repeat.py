@@ -4,15 +4,17 @@ import itertools
 import os
 
 from hpcenv.errors import HpcenvError, InputError
-from hpcenv.launch import JobContext, queues
+from hpcenv.launch import JobContext, dependencies, lookup, queues
 from hpcenv.launch.allocation import ROLE_OPTIONS
 from hpcenv.launch.code import Commit
 from hpcenv.launch.distributed import distributed_tasks
 from hpcenv.launch.job_code import JobCode, watch_code
 from hpcenv.launch.queues import StoredJob
-from hpcenv.launch.status import read_jobs
+from hpcenv.launch.snapshot import frozen_paths
+from hpcenv.launch.status import Ending, read_jobs
+from hpcenv.launch.stored_request import StoredRequest
 from hpcenv.launch.submit import require_time_for_signal
-from hpcenv.spec.job import Array, Job, JobState
+from hpcenv.spec.job import Array, Job, JobFolder, JobState
 from hpcenv.spec.resources import Resources
 
 # These said when the first job could start.
@@ -33,10 +35,14 @@ def tasks_to_repeat(stored_job: StoredJob, task: str, context: JobContext, *, fa
         message = f"Slurm does not answer about job {record.job_id}: {answers.failure}"
         raise HpcenvError(message, fix="try again when `squeue` works")
     endings = dict(zip(record.array.indices if record.array else [0], read_jobs([stored_job], answers)[0], strict=True))
+    if failed:
+        endings |= _later_endings(stored_job, context)
     if task:
         endings = {int(task): endings[int(task)]}
     unfinished = sum(not ending.ended for ending in endings.values())
     if not failed:
+        for _, later in later_runs(stored_job, context)[-1:]:
+            context.progress.note(f"job {record.job_id} has already been run again, as job {later.job_id}")
         if unfinished:
             context.progress.warn(f"job {record.job_id} has not ended, so both may write the same files")
         return [int(task)] if task else None
@@ -48,6 +54,51 @@ def tasks_to_repeat(stored_job: StoredJob, task: str, context: JobContext, *, fa
         context.progress.note(f"leaving out {unfinished} tasks that have not ended")
     context.progress.note(f"running {len(indices)} of {len(endings)} tasks again: {_ranges(indices)[:200]}")
     return indices
+
+
+def later_runs(stored_job: StoredJob, context: JobContext) -> list[StoredJob]:
+    """The jobs that ran this one again, or ran those again, oldest first."""
+    folder, _ = stored_job
+    runs = []
+    for name in folder.resubmitted.read_text().split() if folder.resubmitted.exists() else ():
+        later = JobFolder(path=folder.path.parent / name)
+        if record := context.jobs.read(later):
+            runs += [(later, record), *later_runs((later, record), context)]
+    return sorted(runs, key=lambda run: run[0].path.name)
+
+
+def _later_endings(stored_job: StoredJob, context: JobContext) -> dict[int, Ending]:
+    """How each task that has been run again did the last time."""
+    runs = [(folder, record.replace(state=None)) for folder, record in later_runs(stored_job, context)]
+    if not runs:
+        return {}
+    job_ids = ", ".join(str(record.job_id) for _, record in runs)
+    context.progress.note(f"counting the tasks that have been run again, in job {job_ids}")
+    endings: dict[int, Ending] = {}
+    for (_, record), tasks in zip(runs, read_jobs(runs, queues.ask_squeue(runs)), strict=True):
+        endings.update(zip(map(int, record.task_names), tasks, strict=True))
+    return endings
+
+
+def jobs_to_follow(request: StoredRequest, stored_job: StoredJob, context: JobContext) -> list[str]:
+    """A job that never started still needs the jobs of its --after, or their newest runs."""
+    folder, record = stored_job
+    if not request.after or any(folder.path.glob("*node")):
+        return []
+    job_ids = []
+    for job_id in request.after:
+        number, separator, task = job_id.partition("_")
+        runs = [run for earlier in lookup.with_id(number, context.jobs)[:1] for run in later_runs(earlier, context)]
+        numbers = [str(later.job_id) for _, later in runs if not task or task in later.task_names]
+        job_ids.append(f"{numbers[-1]}{separator}{task}" if numbers else job_id)
+    try:
+        waiting = dependencies.unfinished(job_ids, context, here=not record.on_slurm)
+    except InputError as error:
+        message = f"job {record.job_id} was to start after {' and '.join(request.after)}, but {error.message}"
+        raise InputError(message, fix="resubmit that job first; or submit a new job, with no --after") from None
+    if waiting:
+        context.progress.note(f"it starts after job {' and '.join(job.job_id for job in waiting)}")
+    return [job.job_id for job in waiting]
 
 
 def _ranges(indices: list[int]) -> str:
@@ -115,10 +166,20 @@ def code_again(job: Job, stored_job: StoredJob, context: JobContext) -> JobCode:
     sums = folder.code_sums.read_bytes() if folder.code_sums.exists() else b""
     if job.snapshot:
         context.progress.note("using the same snapshot; to run the code as it is now, submit a new job")
+        if gone := [
+            os.path.relpath(path) for path in frozen_paths(folder) if path.suffix != ".py" and not path.exists()
+        ]:
+            context.progress.warn(
+                f"the job can open the frozen {abridged(gone)}, but a listing or a test will not find what is gone\n"
+                "fix: if it looks for its settings, as Hydra does, put the files back"
+            )
         return JobCode(Commit(record.commit, record.has_edits) if record.commit else None, sums)
     code = watch_code(record.command, job.builds, context)
     if changed := sorted(set(sums.splitlines()) - set(code.sums.splitlines())):
         names = [os.path.relpath(os.fsdecode(line.partition(b"  ")[2])) for line in changed]
-        listed = ", ".join(names[:5]) + (", ..." if names[5:] else "")
-        context.progress.note(f"job {record.job_id} had no snapshot, so this one runs the changed {listed}")
+        context.progress.note(f"job {record.job_id} had no snapshot, so this one runs the changed {abridged(names)}")
     return code
+
+
+def abridged(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (", ..." if names[8:] else "")

@@ -14,6 +14,7 @@ from hpcenv.errors import InputError
 from hpcenv.spec.job import JobFolder
 
 _SHELLS = ("bash", "sh")
+PYTHON_COMMAND = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|[\w.-]+\.py")
 # For an environment with no start-up file of hpcenv's. It hides the environment's own, so it runs that too.
 _SITECUSTOMIZE = """import importlib, os, sys
 import frozen_code
@@ -29,6 +30,8 @@ except ImportError:
 def write_snapshot(paths: Sequence[Path], command: Sequence[str], folder: JobFolder) -> None:
     """One archive, since a copy of each file would use up the inode quota."""
     folder.snapshot.mkdir()
+    # It exists from the start, so that a resubmitted job shares it through a hard link.
+    (folder.snapshot / "written").touch()
     places = {}
     with tarfile.open(folder.snapshot / "code.tar", "w") as tar:
         for path in paths:
@@ -45,6 +48,21 @@ def write_snapshot(paths: Sequence[Path], command: Sequence[str], folder: JobFol
         # The copy is sourced with the original's path as $0, so that it still finds the files beside that.
         text = re.sub(rb"\$\{BASH_SOURCE(\[0\])?\}|\$BASH_SOURCE\b", b"${0}", _read(Path(command[index])))
         (folder.snapshot / "script.sh").write_bytes(text)
+
+
+def follow_jobs(folder: JobFolder, earlier: Sequence[Path]) -> None:
+    """Let a job read what the jobs in these folders write, and the jobs before them, although it is frozen."""
+    lists = b""
+    for snapshot in (JobFolder(path=path).snapshot for path in earlier):
+        lists += os.fsencode(snapshot / "written") + b"\0"
+        if (snapshot / "follows").exists():
+            lists += (snapshot / "follows").read_bytes()
+    with open(folder.snapshot / "follows", "ab") as stream:
+        stream.write(lists)
+
+
+def frozen_paths(folder: JobFolder) -> list[Path]:
+    return [Path(name) for name in json.loads((folder.snapshot / "index.json").read_text())]
 
 
 def _read(path: Path) -> bytes:
@@ -73,6 +91,9 @@ def frozen_command(command: Sequence[str], *, has_start_up_file: bool) -> tuple[
     if (index := shell_script_in(command)) is not None:
         shell = words[:index] or _interpreter(Path(words[0]))
         words = [*shell, "-c", '. "$HPCENV_SNAPSHOT/script.sh"', *words[index:]]
+    elif PYTHON_COMMAND.fullmatch(os.path.basename(words[0])) and "=" not in words[0]:
+        # No shell can have written a file before Python starts.
+        words = ["env", "-u", "HPCENV_START_FILE", *words]
     if not has_start_up_file:
         words = ["sh", "-c", 'export PYTHONPATH="$HPCENV_SNAPSHOT${PYTHONPATH:+:$PYTHONPATH}"; exec "$@"', "sh", *words]
     return tuple(words)

@@ -237,6 +237,8 @@ def summarize(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], job
     if record.array and not record.state:
         counts = dict(Counter(str(task.state) for task in tasks))
     elapsed = record.elapsed_seconds if record.state else elapsed_seconds(folder, record, leader)
+    if record.commit and not record.state and os.path.exists(folder.code_changed):
+        record = record.replace(has_edits=True)
     if leader.ended and not record.state:
         fields = {"state": leader.state, "exit_code": leader.exit_code, "node": leader.node, "task_states": counts}
         fields["elapsed_seconds"] = elapsed
@@ -264,6 +266,7 @@ def summarize(folder: JobFolder, record: JobRecord, tasks: Sequence[Ending], job
         command=record.command,
         commit=record.commit,
         has_edits=record.has_edits,
+        has_snapshot=record.has_snapshot,
         elapsed_seconds=elapsed,
     )
 

@@ -13,6 +13,7 @@ from hpcenv.launch.allocation import summarize_roles
 from hpcenv.launch.job import Submission, apply_profile
 from hpcenv.launch.job_code import JobCode, watch_code
 from hpcenv.launch.samples import install_sampler
+from hpcenv.launch.snapshot import follow_jobs
 from hpcenv.launch.status import Ending, summarize
 from hpcenv.launch.stored_request import save_request
 from hpcenv.launch.wait import check_can_start
@@ -113,7 +114,10 @@ def submit_job(
         if kind in ("batch", "roles", "serve"):
             install_sampler(job, submission.folder, context.site)
         if command:
-            _note_origin(submission, as_asked, command, code or watch_code(command, job.builds, context))
+            save_request(as_asked, submission.folder, after=[one.job_id for one in earlier], site=context.site_file)
+            _note_origin(submission, command, code or watch_code(command, job.builds, context))
+        if job.snapshot and earlier_folders:
+            follow_jobs(submission.folder, earlier_folders)
         if not here:
             _make_log_folders(job)
         if earlier_folders:
@@ -135,13 +139,12 @@ def submit_job(
     return Submitted(**dict(status), roles=summarize_roles(job))
 
 
-def _note_origin(submission: Submission, job: Job, command: Sequence[str], code: JobCode) -> None:
+def _note_origin(submission: Submission, command: Sequence[str], code: JobCode) -> None:
     code.write(submission.folder)
-    save_request(job, submission.folder)
     # `jobs` shows the command, so it must hold no password and be valid text.
     shown = tuple(os.fsencode(word).decode(errors="replace") for word in command_log.without_secrets(command))
     commit = {"commit": code.commit.id, "has_edits": code.commit.has_edits} if code.commit else {}
-    submission.record = submission.record.replace(command=shown, **commit)
+    submission.record = submission.record.replace(command=shown, has_snapshot=submission.job.snapshot, **commit)
 
 
 def _make_log_folders(job: Job) -> None:

@@ -4,6 +4,7 @@ The job runs in the project's own folder, and each module keeps its own path. So
 always are, and only the contents of the frozen files differ.
 
 $HPCENV_SNAPSHOT is a folder with `code.tar`, and `index.json`, which gives each file's place in that.
+Its `written` lists the files that the job's Pythons have written, and `follows` names those of earlier jobs.
 """
 
 import builtins
@@ -12,6 +13,7 @@ import io
 import json
 import os
 import sys
+import time
 from typing import Any, Dict, List, Optional, Set, Tuple
 
 _FOLDER = os.environ["HPCENV_SNAPSHOT"]
@@ -25,6 +27,11 @@ for _path in _PLACES:
         _path = os.path.dirname(_path)
         _FOLDERS.add(_path)
 _mentioned: Set[str] = set()
+_written: Set[str] = set()
+# A later job's snapshot may hold a file of these kinds that this one does not.
+_SETTINGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".json")
+_MAX_WRITTEN = 1000
+_PYTHON_STARTED = float(os.environ.setdefault("HPCENV_PYTHON_STARTED", str(time.time())))
 
 
 def _key(path: Any) -> Optional[str]:
@@ -56,23 +63,71 @@ def _frozen_if_changed(path: Any) -> Optional[bytes]:
             if stream.read(len(data) + 1) == data:
                 return None
     except OSError:
+        pass
+    if key.endswith(".py"):
         return data
-    if not key.endswith(".py") and _changed_during_job(key):
-        # The job itself may have written it.
-        if key not in _mentioned:
-            _mentioned.add(key)
-            sys.stderr.write("hpcenv: {} changed after the job started, so it is read as it is now\n".format(key))
+    if _written_by_python(key):
+        _mention(key, "was written by this job or one before it, so it is read as it is now")
         return None
+    if _written_by_shell(key):
+        _mention(key, "changed after the job started and before Python did, so it is read as it is now")
+        return None
+    _mention(key, "has changed since the snapshot, and is read as it was")
     return data
 
 
-def _changed_during_job(path: str) -> bool:
-    start = os.environ.get("HPCENV_START_FILE", "")
-    return os.path.exists(start) and os.stat(path).st_mtime >= os.stat(start).st_mtime
+def _mention(path: str, text: str) -> None:
+    line = "hpcenv: {} {}\n".format(path, text)
+    if line not in _mentioned and sys.stderr:
+        _mentioned.add(line)
+        sys.stderr.write(line)
+
+
+def _entries(path: str) -> List[str]:
+    """A job's folder may have been deleted."""
+    try:
+        with _open(path, "rb") as stream:
+            return os.fsdecode(stream.read()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def _written_by_python(path: str) -> bool:
+    lists = [os.path.join(_FOLDER, "written"), *_entries(os.path.join(_FOLDER, "follows"))]
+    return path in _written or any(path in _entries(one) for one in lists)
+
+
+def _written_by_shell(path: str) -> bool:
+    """A shell's writes cannot be seen, so this goes by the time. The start file is named only if a shell runs."""
+    try:
+        return os.stat(os.environ["HPCENV_START_FILE"]).st_mtime <= os.stat(path).st_mtime <= _PYTHON_STARTED + 1
+    except (KeyError, OSError):
+        return False
+
+
+def _note_write(path: Any) -> None:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        return
+    folder, name = os.path.split(os.fsdecode(path))
+    if not (_key(path) or (name.endswith(_SETTINGS) and len(_written) < _MAX_WRITTEN)):
+        return
+    key = os.path.join(os.path.realpath(folder), name)
+    if key in _written:
+        return
+    _written.add(key)
+    try:
+        with _open(os.path.join(_FOLDER, "written"), "ab") as stream:
+            stream.write(os.fsencode(key) + b"\0")
+    except OSError:
+        # A full disk must not fail the program's own write.
+        pass
 
 
 def _open_frozen(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-    is_plain_read = set(mode) <= set("rbt") and not options.get("opener") and len(arguments) < 6
+    if not set(mode) <= set("rbt"):
+        _note_write(file)
+        return _open(file, mode, *arguments, **options)
+    is_plain_read = not options.get("opener") and len(arguments) < 6
     data = _frozen_if_changed(file) if is_plain_read else None
     if data is None:
         return _open(file, mode, *arguments, **options)
@@ -90,6 +145,20 @@ class _Open:
 
     __name__ = __qualname__ = "open"
     __call__ = staticmethod(_open_frozen)
+
+
+class _Rename:
+    """os.rename or os.replace, with which a program saves a file in one step."""
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__ = function
+        self.__name__ = self.__qualname__ = function.__name__
+        if function in os.supports_dir_fd:
+            os.supports_dir_fd.add(self)
+
+    def __call__(self, src: Any, dst: Any, **options: Any) -> None:
+        self.__wrapped__(src, dst, **options)
+        _note_write(dst)
 
 
 _usual_get_code = machinery.SourceFileLoader.get_code
@@ -160,6 +229,7 @@ def run_script() -> None:
 
 def _start() -> None:
     builtins.open = io.open = _Open()
+    os.rename, os.replace = _Rename(os.rename), _Rename(os.replace)
     if hasattr(io, "open_code"):
         # runpy reads the main script with this, in each process that multiprocessing spawns.
         io.open_code = lambda path: _open_frozen(path, "rb")

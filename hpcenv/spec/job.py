@@ -127,6 +127,10 @@ class JobFolder(Model):
     request: ClassVar = _File("request.json", shared=True)
     snapshot: ClassVar = _File("snapshot", shared=True)
     code_sums: ClassVar = _File("code.sha256", shared=True)
+    code_changed: ClassVar = _File("code_changed", shared=True)
+    """An empty file, which says that the job ran other code than was submitted."""
+    resubmitted: ClassVar = _File("resubmitted", shared=True)
+    """The names of the folders of the jobs that ran it again, one on each line."""
     distributed_script: ClassVar = _File("distributed.sh", shared=True)
     checks: ClassVar = _File("checks.json", shared=True)
     parent_process: ClassVar = _File("parent", shared=True)
@@ -182,6 +186,15 @@ class Job(Model):
     """If it is not 0, the one step runs as this many tasks."""
 
     @property
+    def overwrites_logs(self) -> bool:
+        """Whether another run would write over one of its logs, since that has no job id in its name."""
+        options = (self.directives[0] if self.directives else {}) | self.resources.options()
+        if self.requeue or options.get("open-mode") == "append":
+            return False
+        names = (self.stdout, self.stderr, options.get("output"), options.get("error"))
+        return any(name and not re.search(r"%\d*[AjJ]", name) for name in names)
+
+    @property
     def builds(self) -> list[Build]:
         builds = (*(step.build for step in self.steps), *(role.build for role in self.roles), *self.holds)
         return list({build.id: build for build in builds if build}.values())
@@ -220,6 +233,7 @@ class JobRecord(Model):
     """As the user gave it: a command, or a script or job file with its arguments."""
     commit: str | None = None
     has_edits: bool = False
+    has_snapshot: bool = False
     elapsed_seconds: int | None = None
 
     @property

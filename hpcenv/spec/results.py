@@ -239,7 +239,8 @@ class JobStatus(Model):
     commit: str | None = None
     """The git commit of the folder that it was submitted in."""
     has_edits: bool = False
-    """Tracked files differed from that commit."""
+    """Tracked files differed from that commit, or the code changed in the queue."""
+    has_snapshot: bool = False
     elapsed_seconds: int | None = None
     """For an array, from its first task's start. None if it has not started, or if that is not known."""
 

@@ -39,6 +39,8 @@ def test_only_the_failed_tasks_run_again(user, plain, is_script):
     again = user.json("resubmit", job, "--failed", "--mem-per-cpu=50", "--wait")
     assert sorted(output_of(user, "logs").splitlines()) == ["1| 1 of 5", "2| 2 of 5", "4| 4 of 5"]
     assert "no task" in user.error("resubmit", again["job_id"], "--failed")["message"]
+    assert "no task" in user.error("resubmit", job, "--failed")["message"]
+    assert "--failed" in user.error("resubmit", job, "--sbatch=--array=1")["fix"]
     assert user.json("resubmit", f"{job}_3", "--wait")["tasks"] == {"COMPLETED": 1}
 
 
@@ -108,3 +110,48 @@ def test_explain_ends_with_the_command_that_cures_a_time_limit(user, plain):
     command = user.json("explain")["resubmit"]
     assert command == job["resubmit"] == f"hpcenv resubmit {job['job_id']} --time=0:00:04"
     user.shell("bash", "-c", f"{command} --wait")
+
+
+def test_resubmit_keeps_the_profile_and_names_the_variables_that_differ(user, plain):
+    user.write("offline.yaml", "offline: true\n")
+    first = User(user.env | {"LR": "0.5", "SSH_TTY": "/dev/pts/1"}, user.folder)
+    command = ("sh", "-c", "echo $HF_HUB_OFFLINE")
+    job = first.json("submit", "plain", "--site", "offline.yaml", "--wait", "--", *command)["job_id"]
+    again = user.hpcenv("resubmit", job, "--wait")
+    assert again.stdout == "1\n"
+    assert f"differ from job {job}'s: LR\n" in again.stderr
+
+
+def test_a_job_that_never_started_still_waits_for_the_job_before_it(user, plain):
+    first = user.json("submit", "plain", "--sbatch=--hold", "--", "cat", "input")["job_id"]
+    second = user.json("submit", "plain", "--after", first, "--", "true")["job_id"]
+    user.hpcenv("cancel", first, second)
+    assert f"job {first} ended as CANCELLED" in user.error("resubmit", second)["message"]
+    again = user.json("resubmit", first, "--sbatch=--hold")["job_id"]
+    last = user.json("resubmit", second)["job_id"]
+    assert f"afterok:{again}" in user.shell("scontrol", "show", "job", last).stdout
+    user.hpcenv("cancel", again, last)
+
+
+@pytest.mark.parametrize("is_script", [False, True])
+def test_a_log_with_a_fixed_name_never_shows_another_job(user, plain, is_script):
+    user.write("job.sbatch", "#!/bin/bash\n#SBATCH -o train.log\necho run $SLURM_JOB_ID\n")
+    what = ("job.sbatch",) if is_script else ("plain", "-o", "train.log", "--", "sh", "-c", "echo run $SLURM_JOB_ID")
+    first = user.json("submit", "--wait", *what)["job_id"]
+    second = user.json("resubmit", first, "--wait")["job_id"]
+    third = user.json("submit", "--wait", *what)["job_id"]
+    assert output_of(user, "logs", first) == f"run {first}\n"
+    assert f"job {third} has overwritten" in output_of(user, "logs", second)
+    assert output_of(user, "logs", third) == f"run {third}\n"
+
+
+def test_cancel_takes_tasks_as_squeue_shows_them(user, plain):
+    job = user.json("submit", "plain", "--array=1-4", "--sbatch=--hold", "--", "true")["job_id"]
+    user.hpcenv("cancel", f"{job}_[1,3-4%2]")
+    assert user.shell("squeue", "-rh", "-j", job, "-o", "%K").stdout == "2\n"
+    user.hpcenv("cancel", job)
+
+
+def test_an_option_after_a_command_with_no_separator_is_pointed_out(user, plain):
+    assert "hpcenv takes -t for itself" in user.hpcenv("submit", "plain", "--dry-run", "echo", "-t", "5").stderr
+    assert "takes" not in user.hpcenv("submit", "plain", "--dry-run", "--", "echo", "-t", "5").stderr

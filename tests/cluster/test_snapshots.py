@@ -1,8 +1,10 @@
 """A job runs what was submitted, or says that it does not."""
 
+import re
+
 import pytest
 
-from tests.cluster.user import User
+from tests.cluster.user import User, wait_until
 
 PYPROJECT = """[project]
 name = "frozen"
@@ -97,7 +99,7 @@ def test_jobs_shows_the_command_the_commit_and_the_time(author):
     assert listed["commit"] == author.shell("git", "rev-parse", "HEAD").stdout.strip()
     assert listed["has_edits"]
     assert 2 <= listed["elapsed_seconds"] < 30
-    assert f"{listed['commit'][:7]}+  sleep 2" in author.hpcenv("jobs").stdout
+    assert re.search(rf"{listed['commit'][:7]}\+ [ -]+sleep 2", author.hpcenv("jobs").stdout)
 
 
 def test_settings_that_the_job_writes_are_read_as_it_wrote_them(author):
@@ -125,4 +127,69 @@ def test_a_container_refuses_a_command_that_would_lose_the_snapshot(user, small_
 
 def test_a_snapshot_past_its_limit_is_refused(user, plain):
     user.shell("truncate", "--size=51M", "table.py")
-    assert "50 MB" in user.error("submit", "plain", "--snapshot", "--", "python", "-V")["message"]
+    message = user.error("submit", "plain", "--snapshot", "--", "python", "-V")["message"]
+    assert f"50 MB of code and settings (the largest is {user.folder}/table.py)" in message
+
+
+STEP = """import os, sys
+count = int(open("state.yaml").read())
+print(count)
+with open("state.new", "w") as stream:
+    stream.write(str(count + 1))
+os.replace("state.new", "state.yaml")
+"""
+
+
+def test_a_file_that_an_earlier_job_wrote_is_not_frozen(user, plain):
+    user.write("step.py", STEP)
+    user.write("state.yaml", "0")
+    first = held(user, "plain", "--snapshot", "--", "python", "step.py")
+    second = user.json("submit", "plain", "--snapshot", "--after", first, "--", "python", "step.py")["job_id"]
+    assert released(user, first).stdout == "0\n"
+    assert user.hpcenv("logs", second, "--follow").stdout == "1\n"
+    again = user.hpcenv("resubmit", first, "--wait")
+    assert again.stdout == "2\n"
+    assert "state.yaml was written by this job or one before it" in again.stderr
+
+
+@pytest.mark.parametrize("command", [["python", "show.py"], ["bash", "-c", "python show.py"]])
+def test_an_edit_while_python_runs_does_not_reach_it(user, plain, command):
+    wait = "import os, time\nopen('started', 'w').close()\nwhile not os.path.exists('go'):\n    time.sleep(0.1)\n"
+    user.write("show.py", f"{wait}print(open('a.yaml').read())\n")
+    user.write("a.yaml", "old")
+    job = user.json("submit", "plain", "--snapshot", "--", *command)["job_id"]
+    wait_until((user.folder / "started").exists)
+    user.shell("sh", "-c", "sleep 1.2; echo new > a.yaml; touch go")
+    done = user.hpcenv("logs", job, "--follow")
+    assert done.stdout == "old\n"
+    assert "a.yaml has changed since the snapshot, and is read as it was" in done.stderr
+
+
+def test_small_tracked_settings_are_frozen_and_what_cannot_be_is_named(author):
+    settings = ("params.json", "prompts/ask.txt", "data/labels.json")
+    for name in (*settings, "sweep/b.yaml", "sweep/c.yaml", "unused.sh"):
+        author.write(name, "old")
+    author.write("other.sh", ". unused.sh")
+    author.write("show.py", f"print(*(open(name).read() for name in {settings}))")
+    author.write("sweep.sh", "sed s/x/y/ sweep/b.yaml >/dev/null\npython show.py configs/a.yaml\n")
+    author.shell("git", "add", "--force", *settings)
+    job = held(author, ".", "--snapshot", "--", "bash", "sweep.sh")
+    for name in (*settings, "sweep/a.yaml", "sweep/b.yaml", "configs/a.yaml", "unused.sh"):
+        author.write(name, "new")
+    author.shell("rm", "sweep/c.yaml")
+    done = released(author, job)
+    assert done.stdout == "old old new\n"
+    assert "sweep/c.yaml (removed) sweep/a.yaml (added)\n" in done.stderr
+    assert "changed since this job was submitted: sweep/b.yaml\n" in done.stderr
+    assert "can open the frozen sweep/c.yaml, but" in author.hpcenv("resubmit", job, "--wait").stderr
+    assert author.json("jobs")["jobs"][-1]["has_snapshot"]
+
+
+def test_jobs_marks_a_clean_commit_whose_code_changed_in_the_queue(user, plain):
+    user.write("params.json", "old")
+    user.shell("sh", "-c", f"git init -q && git add params.json && {' '.join(GIT)} commit -qm start")
+    job = held(user, "plain", "--", "cat", "params.json")
+    user.write("params.json", "new")
+    assert "submitted: params.json" in released(user, job).stderr
+    (listed,) = [one for one in user.json("jobs")["jobs"] if one["job_id"] == job]
+    assert listed["has_edits"]

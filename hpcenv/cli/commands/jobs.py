@@ -1,5 +1,6 @@
 """Commands that start, follow and cancel the user's jobs."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Literal
@@ -76,6 +77,9 @@ def submit(
     for_commands = {"--requeue": requeue, "--snapshot": snapshot, "--distributed": distributed}
     logs = {"--output": stdout, "--error": stderr}
     if is_batch_script(Path(subject)) and subject not in environment_names():
+        if snapshot:
+            fix = f"give its #SBATCH options as flags, in `hpcenv submit NAME --snapshot FLAGS -- bash {subject}`"
+            raise InputError("--snapshot cannot be used with a script", fix=fix)
         _reject({**for_commands, "--data": data, "--set": settings}, used_with="a script")
         log_options = [f"{name}={value}" for name, value in logs.items() if value]
         resources = resources.over(hpcenv.Resources.from_flags(sbatch=log_options))
@@ -181,9 +185,18 @@ def logs(
     views.show(result)
 
 
+def _job_ids(word: str) -> list[str]:
+    """Split a list with commas, or squeue's form for the tasks of an array, 123_[4-7%2]."""
+    if match := re.fullmatch(r"(\d+)_\[(.+)\]", word):
+        from hpcenv.spec.job import Array
+
+        return [f"{match[1]}_{index}" for index in Array.checked(match[2]).indices]
+    return [job_id for job_id in word.split(",") if job_id]
+
+
 def cancel(jobs: Annotated[list[str], argument("JOB...", "Job ids, from `hpcenv jobs --all`.")]) -> int:
     """Cancel jobs, or tasks of a job array, such as 123_4."""
-    ids = list(dict.fromkeys(id for word in jobs for id in word.split(",") if id)) or jobs
+    ids = list(dict.fromkeys(job_id for word in jobs for job_id in _job_ids(word))) or jobs
     if len(ids) == 1:
         views.show(hpcenv.cancel(ids[0], **site_and_progress()), views.jobs.status)
         return 0

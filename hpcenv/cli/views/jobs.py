@@ -54,6 +54,7 @@ def _columns(job: hpcenv.JobStatus) -> dict[str, object]:
         "ENVIRONMENT": " ".join(job.environments) or None,
         "CLUSTER": job.cluster,
         "COMMIT": job.commit and job.commit[:7] + "+" * job.has_edits,
+        "SNAPSHOT": "yes" if job.has_snapshot else None,
         "COMMAND": (command if len(command) <= 40 else f"{command[:37]}...") or None,
     }
 
@@ -65,7 +66,7 @@ def listing(result: hpcenv.JobListing) -> Lines:
         return
     rows = [_columns(job) for job in result.jobs]
     hidden = [] if len({job.cluster for job in result.jobs} - {None}) > 1 else ["CLUSTER"]
-    hidden += [name for name in ("COMMIT", "COMMAND") if not any(row[name] for row in rows)]
+    hidden += [name for name in ("COMMIT", "SNAPSHOT", "COMMAND") if not any(row[name] for row in rows)]
     heading = [name for name in rows[0] if name not in hidden]
     yield from table([[row[name] for name in heading] for row in rows], heading)
     for reason in dict.fromkeys(job.reason for job in result.jobs if job.ended and job.reason):
