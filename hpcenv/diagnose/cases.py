@@ -163,7 +163,7 @@ def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJ
         case.status_lines = [_status_line(replace(ending, is_lost=is_lost), folder)]
     if case.state == JobState.CANCELLED and (failure := _failed_dependency(folder, record, layout)):
         job_id, state = failure
-        case.status_lines = [f"{line} FailedDependency={job_id} DependencyState={state}" for line in case.status_lines]
+        case.status_lines = [f"{line} FailedDependency={job_id} WhichEndedAs={state}" for line in case.status_lines]
     elif not folder.task and case.state != JobState.COMPLETED:
         known = slurm_jobs if is_known_to_slurm else []
         case.groups = _groups(of_stored_array((folder, record)), known, folder)

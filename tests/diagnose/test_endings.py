@@ -37,15 +37,16 @@ def store(home):
     return store_job
 
 
-def test_a_job_that_waited_for_a_failed_one_names_the_first_of_the_chain(store):
+@pytest.mark.parametrize("state", ["FAILED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL", "PREEMPTED"])
+def test_a_job_that_waited_for_a_failed_one_names_the_first_of_the_chain(store, state):
     good = store("5", "COMPLETED", node="n1").name
-    bad = store("6", "FAILED", node="n1").name
+    bad = store("6", state, node="n1").name
     second = store("7", "CANCELLED", after=(good, bad)).name
     store("8", "CANCELLED", after=(bad, second))
     store("9", "CANCELLED", after=(second,))
     for job_id in "789":
         (finding,) = hpcenv.explain(job_id).findings
-        assert finding.cause == "it never started, because job 6 had to succeed first and ended as FAILED"
+        assert finding.cause == f"it never started, because job 6 had to succeed first and ended as {state}"
         assert "`hpcenv explain 6`" in finding.fix
 
 
