@@ -54,10 +54,13 @@ def main(folder: Path, other: str | None) -> None:
             "sbatch": f"sbatch --hold -J {name} -t 5 --wrap true",
             "hpcenv submit": f"{HPCENV} submit own --sbatch=--hold -J {name} -t 5 -- true",
         }
+        (folder / "train.py").write_text("import json\n")
+        scripts["a Python program"] = scripts["hpcenv submit"].replace("-- true", "-- python train.py")
         if other:
             theirs = f"HPCENV_HOME={folder}/other {other}"
             measure(f"{theirs} adopt own --prefix {sys.prefix}", env, folder)
-            scripts["the other's submit"] = f"{theirs} submit own --sbatch=--hold -J {name} -t 5 -- true"
+            for what in ("hpcenv submit", "a Python program"):
+                scripts[f"{what} with the other"] = scripts[what].replace(HPCENV, theirs)
         found = medians(scripts, env, folder, runs=31)
     finally:
         subprocess.run(["scancel", "--me", f"--name={name}"], check=True)

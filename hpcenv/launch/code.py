@@ -1,5 +1,7 @@
 """Find the code that a job will run: its commit and its files."""
 
+import contextlib
+import hashlib
 import os
 import re
 import shutil
@@ -10,7 +12,6 @@ from pathlib import Path
 
 from hpcenv import process
 from hpcenv.errors import InputError, ProcessError
-from hpcenv.files import digest
 
 MAX_FILES = 5000
 MAX_BYTES = 50 << 20
@@ -19,6 +20,7 @@ SETTINGS = (".yaml", ".yml", ".toml", ".gin", ".cfg", ".ini", ".jsonnet")
 # These may be settings, templates, data or results. They count if they are small and not in a folder of data.
 _MAYBE_SETTINGS = (".json", ".json5", ".txt", ".args", ".conf", ".xml", ".j2", ".jinja", ".jinja2")
 _SMALL_BYTES, _MAX_SMALL_FILES = 100_000, 500
+_QUOTED = re.compile(r"[\n\r\\]")
 _DATA = re.compile(r"data|datasets?")
 # Outside git, nothing else says that these hold no code. Loggers write YAML files in them.
 _NOT_CODE = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info")
@@ -157,8 +159,9 @@ def sums_for_bash(paths: Sequence[Path]) -> bytes:
     """Lines as sha256sum writes them. A file that cannot be read, or that it would quote, is left out."""
     lines = []
     for path in paths:
-        if os.access(path, os.R_OK) and not re.search(r"[\n\r\\]", str(path)):
-            lines.append(f"{digest(path)}  {path}\n")
+        if not _QUOTED.search(str(path)):
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as stream:
+                lines.append(f"{hashlib.sha256(stream.read()).hexdigest()}  {path}\n")
     return os.fsencode("".join(lines))
 
 

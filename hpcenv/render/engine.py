@@ -15,6 +15,22 @@ class _Verbatim(str):
     __slots__ = ()
 
 
+class _Compiled:
+    """The templates that this process has compiled. Jinja compiles one again if its source has changed."""
+
+    def __init__(self) -> None:
+        self._code: dict[str, bytes] = {}
+
+    def get(self, key: str) -> bytes:
+        return self._code.get(key, b"")
+
+    def set(self, key: str, value: bytes, timeout: int | None = None) -> None:
+        self._code[key] = value
+
+
+_compiled = _Compiled()
+
+
 def _finalize(value: object) -> str:
     return value if isinstance(value, _Verbatim) else quoting.shell(str(value))
 
@@ -33,6 +49,7 @@ def _render(template: str, values: dict[str, Any], **escaping: Any) -> str:
     import jinja2
 
     environment = jinja2.Environment(
+        bytecode_cache=jinja2.MemcachedBytecodeCache(_compiled, prefix=repr(escaping)),
         loader=jinja2.FileSystemLoader([folder / "templates" for folder in folders.search_path()]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -11,7 +11,6 @@ from hpcenv.progress import Progress
 from hpcenv.script import launch_checks, probe, program_checks, request_checks, slurm_checks
 from hpcenv.script.container_checks import container_checks
 from hpcenv.script.directives import Directive, read_header
-from hpcenv.script.fit_checks import fit_checks, stored_build
 from hpcenv.script.launchers import PYTHON, Program, program_of
 from hpcenv.script.options import SBATCH, split_options
 from hpcenv.script.probe import Reading
@@ -144,6 +143,9 @@ class Checker:
         with (self.workspace.progress if is_slow else Progress()).task(f"checking the imports of {program.name}"):
             reading, checks = program_checks.read_program(program, trace, imports=imports)
         if imports and any(check.id == "python" and check.status == "pass" for check in checks):
+            # Imported late, so that `submit` stays quick.
+            from hpcenv.script.fit_checks import fit_checks, stored_build
+
             container = program.call.scope.container
             path = os.path.join(container.folder, container.image) if container else reading.last("python")["prefix"]
             stored = stored_build(path, self.workspace)

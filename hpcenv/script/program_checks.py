@@ -7,7 +7,6 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from hpcenv.diagnose.diagnosis import findings_in_text, first_known
 from hpcenv.errors import near_matches
 from hpcenv.script import marks, probe
 from hpcenv.script.launchers import PACKAGES, PYTHON, Program
@@ -268,6 +267,9 @@ def _failed(fact: dict[str, Any], line: int) -> ScriptCheck:
     error = " ".join(fact["error"].split())[:400]
     if _NEEDS_THE_NODE.search(error) and "undefined symbol" not in error:
         return not_checked("import", line, f"{fact['module']} can be imported only on a GPU node: {error}")
+    # Imported late, so that `submit` stays quick.
+    from hpcenv.diagnose.diagnosis import findings_in_text, first_known
+
     finding = first_known(findings_in_text(fact["error"]))
     detail = f"{_place(fact)} cannot import {fact['module']}: {error}"
     fix = "install versions of these packages that work together"

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from hpcenv import process
-from hpcenv.diagnose.diagnosis import findings_in_text, first_known
 from hpcenv.errors import ProcessError
 from hpcenv.launch import partitions, refusals, sbatch, slurm, slurm_variables, time_limits
 from hpcenv.launch.nodes import list_nodes, with_hidden_partitions
@@ -100,6 +99,9 @@ def _refusal(request: Request, answer: str) -> ScriptCheck:
                 fix = f"add #SBATCH --partition={suitable[0]}, which has such GPUs"
     if not fix and culprit and re.match("mem|cpus|ntasks|nodes|tmp", culprit.name):
         fix = "ask for less, or for another partition; `sinfo -o '%P %D %c %m'` lists their nodes, CPUs and memory"
+    # Imported late, so that `submit` stays quick.
+    from hpcenv.diagnose.diagnosis import findings_in_text, first_known
+
     if not fix and (finding := first_known(findings_in_text(answer))) and "hpcenv check" not in finding.fix:
         fix = finding.fix
     if culprit is None:
