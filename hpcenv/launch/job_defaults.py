@@ -7,6 +7,8 @@ from hpcenv.spec.job import Job
 from hpcenv.spec.job_defaults import COMPILE_CACHES, OFFLINE_SWITCHES, Default, JobDefaults
 from hpcenv.spec.site import Site
 
+_STEP_OPTIONS = {"ntasks-per-node": "1", "cpus-per-task": "1", "gres": "none"}
+
 
 def defaults_for(job: Job, site: Site) -> JobDefaults:
     if job.installs:
@@ -24,7 +26,8 @@ def defaults_for(job: Job, site: Site) -> JobDefaults:
     root = site.storage.node_local
     caches = wanted(COMPILE_CACHES) if _containers_can_reach(root, job) else ()
     switches = wanted(OFFLINE_SWITCHES) if site.offline else ()
-    return JobDefaults(cache_root=root, caches=caches, switches=switches)
+    step_options = tuple(f"--{name}={value}" for name, value in _STEP_OPTIONS.items() if not site.omits(name))
+    return JobDefaults(cache_root=root, caches=caches, switches=switches, step_options=step_options)
 
 
 def _containers_can_reach(root: Path, job: Job) -> bool:

@@ -18,6 +18,8 @@ class JobDefaults(Model):
     """The folder on each node in which the user's folder of caches is made."""
     caches: tuple[Default, ...] = ()
     switches: tuple[Default, ...] = ()
+    step_options: tuple[str, ...] = ()
+    """The resources of the step that makes that folder on a job's other nodes."""
 
 
 COMPILE_CACHES = (
