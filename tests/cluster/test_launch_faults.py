@@ -104,7 +104,9 @@ for _ in range(100):
     optimizer.step()
 weights = [round(weight) for weight in model.module.weight[0].tolist()]
 os.write(1, f"{os.environ['SLURMD_NODENAME']} {os.environ['LOCAL_RANK']} {dist.get_world_size()} {weights}\\n".encode())
-dist.destroy_process_group()
+dist.barrier()
+# A thread of gloo may still be freeing a tensor, which aborts the process if Python shuts down meanwhile.
+os._exit(0)
 """
 
 

@@ -43,7 +43,9 @@ def test_git_folders_editables_and_extra_indexes(newcomer, tmp_path):
         newcomer.hpcenv("create", made["lock"], "--name", "locked")
         assert newcomer.python("locked", words) == "private changed fixed remote"
         changes = newcomer.json("create", "mine.yml")["changes"]
-        assert [one["name"] for one in changes] == ["fixed", "remote"]
+        assert [one["name"] for one in changes] == ["fixed"]
+        changes = newcomer.json("create", "mine.yml", "--solve")["changes"]
+        assert [one["name"] for one in changes] == ["remote"]
         assert "leaving out live" in newcomer.hpcenv("export", "locked", "-o", "locked.tar").stderr
     for name in ("fixed", "remote"):
         shutil.rmtree(tmp_path / "src" / name)

@@ -13,13 +13,15 @@ from tests.cluster.user import wait_until
 from tests.lab import images
 
 
-def processes_of(job, task=""):
+def processes_of(job, task="", program=""):
     marks = [f"HPCENV_JOB_DIR={job['folder']}\0", f"HPCENV_TASK={task}" if task else ""]
     found = []
     for path in Path("/proc").glob("[0-9]*/environ"):
         with contextlib.suppress(OSError):
             text = path.read_text(errors="replace")
-            found += [int(path.parent.name)] * all(mark in text for mark in marks)
+            name = path.with_name("comm").read_text()
+            if name.startswith(program) and all(mark in text for mark in marks):
+                found.append(int(path.parent.name))
     return found
 
 
@@ -36,8 +38,8 @@ def places(job, attempt=0):
 
 def test_two_jobs_with_parameter_servers_share_nodes_and_one_survives_a_killed_worker(user, tf_cpu):
     calm, struck = (user.json("submit", "parameter-servers") for _ in range(2))
-    wait_until(lambda: processes_of(struck, "worker-1"))
-    os.kill(processes_of(struck, "worker-1")[0], signal.SIGKILL)
+    wait_until(lambda: processes_of(struck, "worker-1", "python"))
+    os.kill(processes_of(struck, "worker-1", "python")[0], signal.SIGKILL)
     for job in (calm, struck):
         found = accuracies(user, job)
         assert len(found) == 2
@@ -126,6 +128,23 @@ def test_running_out_of_memory_is_not_retried(user, plain):
     job = user.json("submit", "job.yaml")["job_id"]
     assert user.json("logs", "-f", job)["state"] == "OUT_OF_MEMORY"
     assert user.hpcenv("logs", job, "--task=a").stdout == "ran\n"
+
+
+STUBBORN = """environment: plain
+retries: 1
+roles:
+  ps:
+    command: (trap '' TERM; touch up-$HPCENV_ATTEMPT; sleep 600); echo ended
+  worker:
+    command: until [ -e up-$HPCENV_ATTEMPT ]; do sleep 0.1; done; [ $HPCENV_ATTEMPT = 1 ]
+"""
+
+
+def test_a_process_that_outlives_its_stopped_task_does_not_block_the_retry(user, plain):
+    job = user.json("submit", user.write("job.yaml", STUBBORN))
+    assert user.json("logs", "-f", job["job_id"])["state"] == "COMPLETED"
+    assert len(places(job, 1)) == 2
+    assert processes_of(job) == []
 
 
 def test_an_openpai_job_pulls_its_image_and_runs_in_the_seeds_shape(newcomer, registry, tmp_path):
