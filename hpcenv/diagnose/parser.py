@@ -55,6 +55,8 @@ _KINDS = tuple(
         (Kind.COMPILER, r"\S+\.(c|cc|cpp|cxx|cu|cuh|h|hpp|f90)(:\d+(:\d+)?|\(\d+\)): (fatal |catastrophic )?error\b"),
         (Kind.COMPILER, r"(nvcc|ptxas) +(fatal|error)|\S*\bld: cannot find|\S+: .{0,80}undefined reference to"),
         (Kind.COMPILER, r"\S*(gcc|g\+\+|c\+\+|cc1plus|cc): (fatal )?error: "),
+        # Here the shell only reports how a program ended.
+        (Kind.PROGRAM, r"\S+: line \d+: +\d+ (Aborted|Floating point exception|Trace/breakpoint trap)"),
         (Kind.SHELL, r"\S+: (eval: )?line \d+: (?!warning)|-?(/\S+/)?bash: (?!warning|no job control|cannot set term)"),
         (Kind.PROGRAM, r"FATAL: |Fatal Python error: |terminate called |[\w./-]+: error: |\S*python[\d.]*: can't open"),
         (Kind.PROGRAM, r"ERROR: (Could not|No matching|Failed|Cannot)|.{0,120}\] Check failed: |LLVM ERROR"),

@@ -105,3 +105,11 @@ def test_an_error_that_was_caught_is_not_blamed_for_a_later_one():
     caught = f"step 0 loss 1\n{traceback('OSError: bad sample')}step 1 loss 1\n"
     (finding,) = explain(caught + traceback("ValueError: bad shape", "[rank1]: ")).findings
     assert "bad shape" in finding.cause
+
+
+@pytest.mark.parametrize("before", ["", "F0101 10:00:00.123456   77 a.cc:9] the plan is empty\n"])
+def test_a_script_is_not_blamed_for_a_program_that_aborts(before):
+    log = f"{before}job.sh: line 193:  7151 Aborted                 (core dumped) python train.py\n"
+    findings = explain(log).findings
+    assert {finding.id for finding in findings} == {"program-error"}
+    assert findings[0].evidence == log.splitlines()[0]
