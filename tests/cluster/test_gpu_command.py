@@ -18,6 +18,8 @@ def test_the_gpu_tests_pass_and_save_what_they_saw(user, standin_driver, clean_e
         "PYTHONPATH": STANDINS,
         "PYTHONDONTWRITEBYTECODE": "1",
         "STANDIN_GPU": "healthy",
+        "STANDIN_USE": "95:20000 0:3",
+        "GPU_TEST_BUSY_SECONDS": "8",
         "CUDA_VISIBLE_DEVICES": "0,1",
     }
     # The stand-in cannot pretend that a benchmark ran on a GPU.

@@ -1,5 +1,6 @@
 """hpcenv on this machine's GPUs, with the frameworks that are installed here."""
 
+import os
 import subprocess
 
 import pytest
@@ -91,10 +92,12 @@ BUSY = {
 def test_usage_sees_a_busy_gpu(hpcenv, prefix, framework, tmp_path):
     hpcenv(f"adopt-usage-{framework}", "adopt", f"usage-{framework}", "--prefix", prefix)
     program = tmp_path / "busy.py"
-    program.write_text(f"{BUSY[framework]}\nimport time\nend = time.time() + 45\nwhile time.time() < end: step()\n")
+    seconds = os.environ.get("GPU_TEST_BUSY_SECONDS", "45")
+    loop = f"import time\nend = time.time() + {seconds}\nwhile time.time() < end: step()\n"
+    program.write_text(f"{BUSY[framework]}\n{loop}")
     job = hpcenv(f"submit-{framework}", "submit", f"usage-{framework}", "--local", "--wait", "python", program)
     usage = hpcenv(f"usage-{framework}", "usage", job["job_id"])
-    assert usage["state"] == "COMPLETED"
+    assert usage["state"] == "COMPLETED", job["findings"]
     gpu = usage["gpus"][0]
     if hpcenv("gpus", "gpus")["gpus"][0]["mig_enabled"]:
         assert gpu["utilization_mean"] is None

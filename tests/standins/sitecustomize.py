@@ -54,5 +54,10 @@ def pretend():
 
 if MODE:
     with open("/proc/self/cmdline") as arguments:
-        if re.search(r"\0(compute|training|all_reduce|rank-\d+)\0$", arguments.read()):
-            pretend()
+        command = arguments.read()
+    if re.search(r"\0(compute|training|all_reduce|rank-\d+)\0$", command):
+        pretend()
+    elif "/busy.py\0" in command:
+        # The program of the `usage` test computes on the CPU, and the stand-in nvidia-smi reports the load.
+        # Jobs do not keep PYTHONPATH, so this is set in `hpcenv submit`, from which the job inherits it.
+        os.environ["STANDIN_CUINIT"] = "100"
