@@ -51,37 +51,26 @@ def check_fit(
 def build_for_job(name: str, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
     """The environment's current build, as a job enters it. See `check_for_job`."""
     # Slurm may be slow to answer, and an update may replace the build meanwhile. So the build is chosen afterwards.
-    targets, gpu = _ask_slurm(request, workspace)
-    return _check(workspace.usable_build(name), request, targets, workspace, gpu=gpu, ignore_misfit=ignore_misfit)
+    targets = job_targets(workspace, request) if request else []
+    return check_for_job(workspace.usable_build(name), request, workspace, ignore_misfit=ignore_misfit, targets=targets)
 
 
-def check_for_job(build: Build, request: Resources | None, workspace: Workspace, *, ignore_misfit: bool) -> Build:
-    """The build as a job enters it. It must be intact, and fit some node that the request could get."""
-    targets, gpu = _ask_slurm(request, workspace)
-    return _check(build, request, targets, workspace, gpu=gpu, ignore_misfit=ignore_misfit)
-
-
-def _ask_slurm(request: Resources | None, workspace: Workspace) -> tuple[Sequence[Target], bool]:
-    """Find the nodes that a request could get, and whether it gets a GPU."""
-    if not request:
-        return [], False
-    targets = job_targets(workspace, request)
-    return targets, gets_gpu(workspace, request, targets)
-
-
-def _check(
+def check_for_job(
     build: Build,
     request: Resources | None,
-    targets: Sequence[Target],
     workspace: Workspace,
     *,
-    gpu: bool,
     ignore_misfit: bool,
+    targets: Sequence[Target] | None = None,
 ) -> Build:
+    """The build as a job enters it. It must be intact, and fit some node that the request could get."""
     # Imported late, so that a `create` with nothing to do is quick.
     from hpcenv.cuda.binaries import judge
     from hpcenv.provision import existing
 
+    if targets is None:
+        targets = job_targets(workspace, request) if request else []
+    gpu = bool(request and gets_gpu(workspace, request, targets))
     name, build = build.name, existing.as_gpu_build(build, wanted=gpu)
     require_intact(build, workspace.builds, "folders")
     for check in workspace.proofs.checks(build):
