@@ -101,7 +101,8 @@ def test_it_is_mounted_for_one_command_and_every_verb_works(superuser, lab):
     assert "repair" in user.error("verify", "small", status=1)["fix"]
     assert user.json("repair", "small")["packed"]
     user.hpcenv("remove", "small")
-    assert [path.name for path in scratch.glob("*/*") if "compiled" not in path.parent.name] == ["lock"]
+    compile_caches = scratch / f"hpcenv-compiled-{os.geteuid()}"
+    assert [path.name for path in scratch.glob("*/*") if path.parent != compile_caches] == ["lock"]
 
 
 def command_lines():

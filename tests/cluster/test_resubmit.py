@@ -26,7 +26,8 @@ def test_a_job_runs_again_in_its_folder_and_build_with_other_flags(newcomer):
     assert "although again has changed" in done.stderr
     holders = newcomer.shell("grep", "-rl", "hf_abc", newcomer.folder / "store/jobs").stdout.split()
     assert {path.rpartition("/")[2] for path in holders} == {"secrets.sh", "stdout.log"}
-    newcomer.hpcenv("clean")
+    # Other tests install from the same cache.
+    newcomer.hpcenv("clean", "--keep-cache")
     assert f"--to {first['build']}" in newcomer.error("resubmit", job["job_id"], status=1)["fix"]
 
 
