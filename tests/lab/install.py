@@ -23,6 +23,7 @@ DEBIAN_PACKAGES = (
     "mariadb-client-core",
     "mariadb-server-core",
     "munge",
+    "procps",
     # One that every user can run, wherever the tests' own lies.
     "python3-venv",
     "slurm-client",
