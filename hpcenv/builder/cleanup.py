@@ -95,6 +95,7 @@ def delete_cached(folders: Iterable[Path], build_ids: set[str], workspace: Works
             break
         delete_tree(folder)
         deleted.add(folder)
+    package_cache.forget_deleted_wheels(workspace.context)
     for path in (*workspace.layout.wheels.glob("*"), *workspace.context.file_cache.root.glob("*")):
         if path.is_symlink() and not path.exists():
             path.unlink(missing_ok=True)

@@ -45,7 +45,7 @@ def conda_folder(package: Artifact, context: InstallContext) -> Path:
 
 
 def unpacked_wheels(context: InstallContext) -> Iterator[tuple[str, str, Path]]:
-    """The name, version and folder of each wheel in uv's cache. uv downloads one again if its folder is gone."""
+    """The name, version and folder of each wheel in uv's cache. Call `forget_deleted_wheels` after deleting one."""
     for info in (context.cache / "uv").glob("archive-v*/*/*-*.dist-info"):
         name, version = info.stem.split("-", 1)
         yield canonicalize_name(name), version, info.parent
@@ -85,6 +85,15 @@ def evict_wheels(wanted: Collection[tuple[str, str]], context: InstallContext) -
     for name, version, folder in list(unpacked_wheels(context)):
         if (name, version) in wanted:
             delete_tree(folder)
+    forget_deleted_wheels(context)
+
+
+def forget_deleted_wheels(context: InstallContext) -> None:
+    """Make uv unpack these again. For a wheel from a local file, it does not notice that the folder is gone."""
+    for record in (context.cache / "uv").glob("wheels-v*/*/*/*/*.rev"):
+        link_to_folder = record.with_suffix("")
+        if not link_to_folder.exists():
+            record.unlink(missing_ok=True)
 
 
 def evict_incomplete(packages: Iterable[Artifact], context: InstallContext) -> list[str]:

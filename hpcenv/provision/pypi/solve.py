@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from hpcenv.errors import HpcenvError, InputError
 from hpcenv.provision import downloads
 from hpcenv.provision.file_cache import key_of
+from hpcenv.provision.prefix import package_cache
 from hpcenv.provision.pypi import own_indexes
 from hpcenv.provision.pypi.resolver import Entry, hidden_versions, resolve, resolve_update, sources
 from hpcenv.provision.pypi.source_facts import read_facts
@@ -67,6 +68,8 @@ def _solve(
     uv: Uv, present: Present, preferred: Sequence[Artifact], built: Mapping[str, Artifact]
 ) -> tuple[list[Entry], str]:
     request, context = uv.request, uv.context
+    # Or, after a purge of the cache, uv would pass over such a wheel and take another version.
+    package_cache.forget_deleted_wheels(context)
     lines = [*request.pip, *request.direct, *(f"-e {url}" for url in request.editable), *built]
     extras = [line for line in request.pip if spec_name(line) in built and "[" in line.partition(";")[0]]
     with_extras = {spec_name(line): line[: line.index("]") + 1] for line in extras}
