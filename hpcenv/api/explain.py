@@ -15,7 +15,7 @@ from hpcenv.diagnose.scanner import scan
 from hpcenv.diagnose.tasks import named
 from hpcenv.errors import InputError
 from hpcenv.launch import slurm
-from hpcenv.launch.lookup import last_job_id
+from hpcenv.launch.lookup import last_job
 from hpcenv.progress import Progress
 from hpcenv.spec.job import JobState
 from hpcenv.spec.report import Explanation, SubmitChecks
@@ -46,7 +46,8 @@ def explain(
     workspace = Workspace(site, progress)
     if source is None:
         with slurm.choosing(clusters):
-            source = last_job_id(workspace)
+            folder, _ = last_job(workspace)
+        source = folder.path
     output = None if bundle is None else checked_output(bundle)
     path = Path(os.path.expanduser(source))
     if not _JOB_ID.fullmatch(str(source)) and _is_script(path):

@@ -125,7 +125,7 @@ def cancel(
     """End a job, and wait a few seconds for it to go. JOB_TASK ends one task of an array on Slurm."""
     workspace = Workspace(site, progress)
     with slurm.choosing(clusters):
-        if tasks := plain_jobs.find(str(job_id), workspace):
+        if tasks := plain_jobs.find(str(job_id), workspace, only_reads=False):
             return plain_jobs.cancel(str(job_id), tasks, workspace)
         job_id, _, task = str(job_id).partition("_")
         return cancel_job(find_job(job_id, workspace), workspace, task)

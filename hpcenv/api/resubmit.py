@@ -51,7 +51,7 @@ def resubmit(
     workspace, flags = Workspace(site, progress), resources or Resources()
     number, _, task = str(job_id).partition("_")
     with slurm.choosing(flags.options().get("clusters")):
-        if plain_jobs.find(number, workspace):
+        if plain_jobs.find(number, workspace, only_reads=False):
             fix = "submit its script with `hpcenv submit SCRIPT`; hpcenv can then run that job again"
             raise InputError(f"hpcenv did not submit job {number}, so it has no record of it", fix=fix)
         stored_job = old_folder, record = find_job(number, workspace)

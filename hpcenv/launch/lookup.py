@@ -33,18 +33,24 @@ def find_job(job_id: str, context: JobContext) -> StoredJob:
     return folder, record
 
 
-def last_job_id(context: JobContext) -> str:
-    """The id of the user's newest job on the chosen cluster, for a command that is given none."""
+def last_job(context: JobContext) -> StoredJob:
+    """The user's newest job on the chosen cluster, for a command that is given no id."""
     for stored_job in context.jobs.newest_first():
-        _, record = with_recovered_id(stored_job, context.jobs)
+        folder, record = with_recovered_id(stored_job, context.jobs)
         if (
             record.job_id
             and record.kind in ("batch", "roles")
             and (not record.on_slurm or is_on_chosen_cluster(record))
         ):
             context.progress.note(f"this is your last job, {record.job_id} ({record.name})")
-            return record.job_id
+            context.jobs.remember(folder, record)
+            return folder, record
     raise InputError("you have submitted no job with hpcenv here", fix="give a job's id, from `hpcenv jobs --all`")
+
+
+def last_job_id(context: JobContext) -> str:
+    _, record = last_job(context)
+    return str(record.job_id)
 
 
 def with_id(job_id: str, jobs: Jobs) -> list[StoredJob]:

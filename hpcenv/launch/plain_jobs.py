@@ -13,29 +13,45 @@ from hpcenv.files import read_end
 from hpcenv.launch import JobContext, history, lookup, slurm
 from hpcenv.launch.history import SlurmJob
 from hpcenv.launch.logs import LogFiles, Stream, Tail, Writer
+from hpcenv.launch.queues import StoredJob
 from hpcenv.launch.slurm import SlurmState
 from hpcenv.launch.status import Ending, Evidence, judge, leading_task
-from hpcenv.spec.job import Array, JobState
+from hpcenv.spec.job import Array, JobRecord, JobState
 from hpcenv.spec.resources import minutes
 from hpcenv.spec.results import JobStatus
 
 _DAYS = 7
 _LONGEST_PAUSE = 30.0
+# Ids are seldom reused, so a controller that is down must not hold up the logs of a stored job for long.
+_REUSE_TIMEOUT = 3.0
 
 
-def find(job_id: str, context: JobContext) -> list[SlurmJob] | None:
-    """Return the job's tasks, or None if the id is to be looked for among hpcenv's own jobs."""
+def find(job_id: str, context: JobContext, *, only_reads: bool = True) -> list[SlurmJob] | None:
+    """Return the job's tasks, or None if the id is to be looked for among hpcenv's own jobs.
+
+    If Slurm has given a stored job's id to a newer job, the id means that one only for a command that `only_reads`.
+    """
     number = job_id.partition("_")[0]
     if not (number.isdecimal() and slurm.is_installed()) or context.jobs.just_submitted(number):
         return None
     stored = lookup.with_id(number, context.jobs)
     cluster = slurm.chosen_clusters()
-    for _, record in stored:
+    if cluster and not slurm.names_one_cluster(cluster):
+        return None
+    for folder, record in stored:
         # Another cluster's job gives way only to --clusters, or if it was submitted there and has ended.
         may_be_meant = slurm.can_reach(record) or record.state is None
-        if lookup.is_on_chosen_cluster(record) or (may_be_meant and not slurm.clusters_flag()):
-            return None
-    if cluster and not slurm.names_one_cluster(cluster):
+        if not (lookup.is_on_chosen_cluster(record) or (may_be_meant and not slurm.clusters_flag())):
+            continue
+        newer = _newer_job(job_id, record, stored)
+        if newer and only_reads:
+            context.progress.note(f"this is your newer job {number}; an earlier job with that id is in {folder.path}")
+            return newer
+        if newer:
+            context.progress.warn(
+                f"this is the job {number} that hpcenv submitted ({record.name}), and not the newer job of yours "
+                f"with that id ({newer[0].name})\nfix: for that one, use Slurm's commands, such as `scancel {job_id}`"
+            )
         return None
     try:
         tasks = [task for task in history.look_up(job_id, cluster) if task.is_own]
@@ -48,6 +64,21 @@ def find(job_id: str, context: JobContext) -> list[SlurmJob] | None:
         raise InputError(f"hpcenv did not submit a job {job_id}, and Slurm knows none of yours with that id", fix=fix)
     is_stored = any(task.origin.is_in(folder) for task in tasks for folder, _ in stored)
     return tasks if tasks and not is_stored else None
+
+
+def _newer_job(job_id: str, record: JobRecord, stored: Sequence[StoredJob]) -> list[SlurmJob]:
+    """Return the tasks of the user's job that got the id after `record` had it, unless it is one of `stored`."""
+    try:
+        with slurm.waiting_at_most(_REUSE_TIMEOUT):
+            tasks = [task for task in history.look_up(job_id, slurm.chosen_clusters()) if task.is_own]
+    except ProcessError:
+        return []
+    if record.submitted is None or any(task.origin.distance_to(*job) is not None for task in tasks for job in stored):
+        return []
+    # With neither a log nor a command from Slurm, a requeued job would look like a newer one.
+    is_told_apart = any(task.origin.log or task.origin.submit_line for task in tasks)
+    is_newer = any(task.submitted > record.submitted.timestamp() for task in tasks)
+    return tasks if is_told_apart and is_newer else []
 
 
 def ending_of(task: SlurmJob, *, reads_log: bool = True) -> Ending:

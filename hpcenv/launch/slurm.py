@@ -16,6 +16,7 @@ from hpcenv.spec.job import JobRecord, JobState
 
 _TIMEOUT = 60
 _clusters_flag: ContextVar[str | None] = ContextVar("clusters", default=None)
+_timeout: ContextVar[float] = ContextVar("timeout", default=_TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,16 @@ def choosing(clusters: str | None) -> Iterator[None]:
         _clusters_flag.reset(token)
 
 
+@contextlib.contextmanager
+def waiting_at_most(seconds: float) -> Iterator[None]:
+    """Give up sooner on each question to Slurm in this block."""
+    token = _timeout.set(seconds)
+    try:
+        yield
+    finally:
+        _timeout.reset(token)
+
+
 def clusters_flag() -> str | None:
     return _clusters_flag.get()
 
@@ -107,7 +118,7 @@ def output_of(*command: str, clusters: str | None = None) -> str:
     if clusters := clusters or (chosen_clusters() if program == "sinfo" else None):
         arguments.insert(0, f"--clusters={clusters}")
     formats = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-    return process.run([program, *arguments], timeout=_TIMEOUT, env=env | formats).stdout
+    return process.run([program, *arguments], timeout=_timeout.get(), env=env | formats).stdout
 
 
 def rows_of(*command: str, clusters: str | None = None) -> list[list[str]]:

@@ -35,7 +35,7 @@ class Jobs:
             raise
 
     def remember(self, folder: JobFolder, record: JobRecord) -> None:
-        """Note that this command submitted a job, so that its id means that job until the command ends."""
+        """Note that this command submitted or chose a job, so that its id means that job until the command ends."""
         self._submitted[record.job_id] = folder, record
 
     def just_submitted(self, job_id: str) -> tuple[JobFolder, JobRecord] | None:

@@ -45,10 +45,10 @@ def without(user, program):
 
 @pytest.fixture(scope="module")
 def pair(lab):
-    settings = {"MaxArraySize": 11}
+    same_ids = {"FirstJobId": 1}
     with (
-        Cluster(lab / "j1", name="near") as near,
-        Cluster(lab / "j2", name="far", beside=near, settings=settings) as far,
+        Cluster(lab / "j1", name="near", settings=same_ids) as near,
+        Cluster(lab / "j2", name="far", beside=near, settings=same_ids | {"MaxArraySize": 11}) as far,
     ):
         yield near, far
 
@@ -180,6 +180,36 @@ def test_a_reused_id_changes_nothing_of_the_old_job(newcomer, program, lab, acco
         assert "ended as FAILED" in user.error("submit", "own", "--after", failed["job_id"], "--", "true")["message"]
         follower = submit(user, "--after", done["job_id"], "--", "true")["job_id"]
         assert user.job_field(follower, "Dependency").startswith(f"afterok:{done['job_id']}")
+
+
+@pytest.mark.parametrize("accounting", [False, True])
+def test_a_reused_id_means_the_newer_plain_job(newcomer, program, lab, accounting):
+    with Cluster(lab / f"j{6 + accounting}", accounting=accounting) as cluster:
+        user = with_own_python(newcomer, program).on(cluster)
+        job = submit(user, "-J", "old", "--wait", "--", "echo", "old")["job_id"]
+        assert user.hpcenv("logs", job).stdout == "old\n"
+        cluster.lose_state()
+        assert plain_job(user, "-J", "new", "--hold", "--wrap=echo new; exit 3") == job
+        assert f"`scancel {job}`" in user.hpcenv("cancel", job).stderr
+        assert "newer job of yours" in user.hpcenv("resubmit", job, "--wait").stderr
+        user.shell("scontrol", "release", job)
+        logs = user.hpcenv("logs", job, "--follow")
+        assert logs.stdout == "new\n"
+        assert "earlier job" in logs.stderr
+        assert user.json("usage", job)["state"] == "FAILED"
+        assert user.json("explain", job)["exit_code"] == 3
+
+
+def test_the_last_job_is_hpcenvs_own_even_if_its_id_is_reused(newcomer, program, lab):
+    with Cluster(lab / "j8", accounting=False) as cluster:
+        user = with_own_python(newcomer, program).on(cluster)
+        job = submit(user, "--wait", "--", "echo", "old")["job_id"]
+        cluster.lose_state()
+        assert plain_job(user, "--hold", "--wrap=true") == job
+        assert user.hpcenv("logs").stdout == "old\n"
+        assert user.json("usage")["state"] == user.json("explain")["state"] == "COMPLETED"
+        with cluster.without_controller():
+            assert user.hpcenv("logs", job).stdout == "old\n"
 
 
 @pytest.fixture(scope="module")

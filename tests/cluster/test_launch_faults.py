@@ -53,7 +53,9 @@ def run(user, directives, command):
     user.write("job.sbatch", f"#!/bin/bash\n#SBATCH {directives} --mem=3G\n{set_up}\n{command}\nexit 0\n")
     report = json.loads(user.shell("sh", "-c", "hpcenv check job.sbatch --json; true").stdout)["reports"][0]
     job = user.shell("sbatch", "--parsable", "--time=1", "job.sbatch").stdout.strip()
-    return [failure["id"] for failure in failures(report)], user.hpcenv("logs", job, "--follow").stdout
+    logs = user.hpcenv("logs", job, "--follow")
+    assert logs.stdout, logs.stderr
+    return [failure["id"] for failure in failures(report)], logs.stdout
 
 
 @pytest.mark.parametrize(

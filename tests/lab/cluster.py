@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import itertools
 import os
 import shutil
 import socket
@@ -17,6 +18,8 @@ from .slurm_config import NODES
 
 # A unix socket's path holds 107 bytes, and slurmstepd's take up to 45 below the directory.
 LONGEST_DIRECTORY = 62
+# Clusters share a name and their users' stores. With the same ids, one test's job would be taken for another's.
+_FIRST_JOB_IDS = itertools.count(10_001, 10_000)
 
 
 class Cluster:
@@ -27,6 +30,7 @@ class Cluster:
     version      "22.05", "24.11" or "26.05". It is unpacked at its first use.
     threads      ThreadsPerCore. A node has 8 CPUs either way.
     settings     Keys of slurm.conf. They replace the lab's own, and None leaves one out.
+                 Each cluster has job ids of its own, unless FirstJobId is given.
     extra_lines  More lines for slurm.conf, such as partitions.
     job_submit   The text of a submit filter in Lua.
     beside       A running cluster with accounting and another `name`. This one shares its slurmdbd and munge,
@@ -57,7 +61,7 @@ class Cluster:
         self.name = name
         self.slurm = releases.Release(version)
         self._threads = threads
-        self._settings = dict(settings or {})
+        self._settings = {"FirstJobId": next(_FIRST_JOB_IDS), **(settings or {})}
         self._extra_lines = extra_lines
         self._job_submit = job_submit
         self._beside = beside

@@ -55,6 +55,6 @@ if __name__ == "__main__":
     run("ip", "link", "set", "lo", "up")
     # With no address but 127.0.0.1, getaddrinfo takes the machine to have no IPv4, and Slurm cannot find itself.
     run("ip", "address", "add", "127.0.0.2/8", "dev", "lo")
-    with Cluster(sys.argv[1], accounting=False, private_scratch=True):
+    with Cluster(sys.argv[1], accounting=False, private_scratch=True, settings={"FirstJobId": 900_001}):
         print("ready", flush=True)
         sys.stdin.read()

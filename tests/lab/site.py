@@ -25,7 +25,7 @@ class SiteCluster(Cluster):
     """
 
     def __init__(self, directory: str | Path, *, version: str = releases.DEFAULT) -> None:
-        settings = {"AccountingStorageEnforce": "associations,limits,qos"}
+        settings = {"AccountingStorageEnforce": "associations,limits,qos", "FirstJobId": 1}
         super().__init__(directory, version=version, settings=settings, job_submit=FILTER.read_text())
         self.env |= USER_DEFAULTS
 
