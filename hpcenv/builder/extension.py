@@ -33,7 +33,7 @@ from hpcenv.spec.build import Build
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Artifact, File, Manager
 from hpcenv.spec.recipe import PlannedRecipe
-from hpcenv.spec.resources import Resources
+from hpcenv.spec.resources import Resources, megabytes
 from hpcenv.spec.source import SourceBuild
 from hpcenv.spec.target import Target
 from hpcenv.spec.versions import numbers, release
@@ -41,7 +41,6 @@ from hpcenv.workspace import Workspace
 
 # A file that includes torch's headers takes about a minute to compile, so a build with more goes to a job.
 _MOST_FILES_ON_LOGIN_NODE = 8
-_BYTES_PER_COMPILER = 4 << 30
 # The section in which nvcc puts GPU code.
 _KERNELS = b".nv_fatbin"
 _FLAGS = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
@@ -207,7 +206,7 @@ class ExtensionBuilder:
                 path=tree,
                 commands=_commands(extension, tree, site, tools, uv.prefix),
                 variables=_variables(extension, tools),
-                jobs=_job_count(extension.settings, context.cores, here=resources is None),
+                jobs=job_count(package.name, extension.settings, context.cores, resources),
             )
             name = f"{package.name}-build"
             environment = self.draft.replace(id=name, name=name, path=uv.prefix, pack=None, hold_script=None)
@@ -236,7 +235,7 @@ class ExtensionBuilder:
         if count <= _MOST_FILES_ON_LOGIN_NODE or not slurm.on_login_node():
             return None
         name = extension.package.name
-        self.workspace.progress.note(f"building {name} in a job, since {count} files are too many for a login node")
+        self.workspace.progress.note(f"building {name} in a job, since its source has {count} C, C++ or CUDA files")
         return build_resources(name, self.job_resources or Resources(), self.workspace.site)
 
     def _toolchain(self, extension: Extension, folder: Path, uv: Uv) -> Toolchain:
@@ -307,12 +306,17 @@ def _commands(extension: Extension, tree: Path, site: Path, tools: Toolchain, pr
     return (*lines, f'python {program} {hook} "$WHEEL_DIR" {gpu} {backend}')
 
 
-def _job_count(settings: Mapping[str, str], cores: int, *, here: bool) -> int | None:
-    """How many compilers may run at once. With None, a job runs one for each of its CPUs."""
+def job_count(name: str, settings: Mapping[str, str], cores: int, job: Resources | None) -> int | None:
+    """How many compilers may run at once, here or in a `job`. With None, a job runs one for each of its CPUs."""
     own = settings.get("MAX_JOBS", "")
     if own.isdigit() and int(own) > 0:
         return int(own)
-    if not here:
+    if job is None:
+        memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
+        return extensions.compilers_at_once(name, cores, memory_mb)
+    cpus = job.cpus_per_task or 1
+    memory_mb = megabytes(job.mem) if job.mem else megabytes(job.mem_per_cpu or "0") * cpus
+    # Slurm reads a size of 0 as all that the node has.
+    if memory_mb <= cpus:
         return None
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return max(1, min(cores, memory // _BYTES_PER_COMPILER))
+    return extensions.compilers_at_once(name, cpus, memory_mb)

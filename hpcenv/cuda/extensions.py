@@ -9,6 +9,8 @@ from hpcenv.cuda import tables
 from hpcenv.spec.target import Target
 from hpcenv.spec.versions import at_least, major, numbers
 
+_USUAL_COMPILER_GB = 4
+
 
 @dataclass(frozen=True)
 class KnownExtension:
@@ -19,6 +21,7 @@ class KnownExtension:
     generations: dict[str, list[int]] = field(default_factory=dict)
     compiles_with: str | None = None
     compiles_later: bool = False
+    compiler_gb: int = _USUAL_COMPILER_GB
 
     def variables_for(self, gpus: Sequence[str]) -> dict[str, str]:
         """Its own variables that name the GPUs. Without them it compiles for every GPU that it knows."""
@@ -33,6 +36,13 @@ class KnownExtension:
 def known(name: str) -> KnownExtension | None:
     row = tables.table("extensions")["package"].get(canonicalize_name(name))
     return KnownExtension(**row) if row else None
+
+
+def compilers_at_once(name: str, cpus: int, memory_mb: int) -> int:
+    """How many of a package's files can be compiled at once with these CPUs and this memory."""
+    row = known(name)
+    gigabytes = row.compiler_gb if row else _USUAL_COMPILER_GB
+    return max(1, min(cpus, memory_mb // (gigabytes * 1024)))
 
 
 def newest_gcc(cuda: str | None) -> int:

@@ -12,10 +12,12 @@ import pytest
 
 import hpcenv
 from hpcenv.builder.attempts import install_recipe
+from hpcenv.builder.extension import job_count
 from hpcenv.builder.pipeline import InstallOptions
 from hpcenv.planner.options import CreateOptions
 from hpcenv.planner.project import load_packages
 from hpcenv.provision.conda.platforms import this_platform
+from hpcenv.spec.resources import Resources
 from hpcenv.workspace import Workspace
 from tests.channel import write_channel, write_wheel
 from tests.release.mirror import _PACKAGES, profile
@@ -260,3 +262,19 @@ def test_the_request_may_say_what_a_build_needs(create, write, settings, pip, is
     install_recipe(recipe, Workspace(), CreateOptions(resources), InstallOptions(resources))
     assert versions()["ops"] == "1"
     assert ("helper" in versions()) == is_installed
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "memory", "count"),
+    [
+        ("flash_attn", {}, {"mem": "16G"}, 2),
+        ("flash-attn", {}, {"mem": "100G"}, 4),
+        ("flash-attn", {}, {"mem": "4G"}, 1),
+        ("flash-attn", {"MAX_JOBS": "3"}, {"mem": "16G"}, 3),
+        ("ops", {}, {"mem": "16G"}, 4),
+        ("ops", {}, {"mem_per_cpu": "2G"}, 2),
+        ("ops", {}, {"mem": "0"}, None),
+    ],
+)
+def test_a_job_runs_no_more_compilers_than_its_memory_holds(name, settings, memory, count):
+    assert job_count(name, settings, cores=1, job=Resources(cpus_per_task=4, **memory)) == count
