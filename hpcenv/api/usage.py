@@ -186,7 +186,7 @@ def _allocations(stored_job: StoredJob, job_id: str, cluster: str | None) -> lis
     folder, record = stored_job
     if record.on_slurm and slurm.can_reach(record) and slurm.is_installed():
         with contextlib.suppress(ProcessError):
-            if any(part.origin.distance_to(folder, record) is not None for part in history.look_up(job_id, cluster)):
+            if history.is_same_job(folder, record, history.look_up(job_id, cluster)):
                 return accounting.allocations(job_id, cluster)
     return []
 

@@ -17,7 +17,7 @@ from hpcenv.spec.bench import Device
 from hpcenv.spec.build import Build
 from hpcenv.spec.frameworks import FRAMEWORKS
 from hpcenv.spec.job import Array, Job, JobFolder, Step
-from hpcenv.spec.resources import Resources, megabytes
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.roles import Role
 from hpcenv.store import files
 from hpcenv.verify.stage import copy_programs
@@ -103,9 +103,7 @@ class Benchmark:
 def _trainer_role(build: Build, trainers: int, request: Resources, device: Device | None) -> Role:
     gpus = request.gpu_request()
     cpus = request.cpus_per_task or 1
-    memory = megabytes(request.mem) if request.mem else None
-    if request.mem_per_cpu:
-        memory = megabytes(request.mem_per_cpu) * cpus
+    memory = request.task_memory_mb()
     return Role(
         name="trainer",
         command=command_for(build, "run_benchmark.py"),

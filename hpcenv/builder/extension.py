@@ -33,7 +33,7 @@ from hpcenv.spec.build import Build
 from hpcenv.spec.conda_spec import spec_name
 from hpcenv.spec.packages import Artifact, File, Manager
 from hpcenv.spec.recipe import PlannedRecipe
-from hpcenv.spec.resources import Resources, megabytes
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.source import SourceBuild
 from hpcenv.spec.target import Target
 from hpcenv.spec.versions import numbers, release
@@ -315,8 +315,8 @@ def job_count(name: str, settings: Mapping[str, str], cores: int, job: Resources
         memory_mb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
         return extensions.compilers_at_once(name, cores, memory_mb)
     cpus = job.cpus_per_task or 1
-    memory_mb = megabytes(job.mem) if job.mem else megabytes(job.mem_per_cpu or "0") * cpus
-    # Slurm reads a size of 0 as all that the node has.
-    if memory_mb <= cpus:
+    asked_mb = job.task_memory_mb()
+    # Slurm reads a size of 0 as all that the node has. It comes out here as at most 1 MB for each CPU.
+    if asked_mb is None or asked_mb <= cpus:
         return None
-    return extensions.compilers_at_once(name, cpus, memory_mb)
+    return extensions.compilers_at_once(name, cpus, asked_mb)

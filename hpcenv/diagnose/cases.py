@@ -81,7 +81,7 @@ def of_job(job_id: str, layout: Layout) -> Case | None:
     for folder, record in on_that_cluster:
         # Ids start again when a cluster is reinstalled, so accounting may have an older job with this id.
         is_newer = all(job.submitted < _submit_time(folder) - CLOCK_SLACK for job in slurm_jobs)
-        if is_newer or _is_same_job(folder, record, slurm_jobs):
+        if is_newer or history.is_same_job(folder, record, slurm_jobs):
             return _of_stored_job(folder, record, slurm_jobs, layout)
     if stored_jobs and not slurm_jobs and not slurm.clusters_flag():
         return _of_stored_job(*stored_jobs[0], [], layout)
@@ -147,13 +147,8 @@ def _submit_time(folder: JobFolder) -> float:
     return (folder.script if folder.script.exists() else folder.path).stat().st_mtime
 
 
-def _is_same_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJob]) -> bool:
-    """Tell whether Slurm's job is the stored one. Clusters that share a home use the same ids, and maybe one name."""
-    return any(job.origin.distance_to(folder, record) is not None for job in slurm_jobs)
-
-
 def _of_stored_job(folder: JobFolder, record: JobRecord, slurm_jobs: list[SlurmJob], layout: Layout) -> Case:
-    case = _of_slurm_jobs(slurm_jobs) if _is_same_job(folder, record, slurm_jobs) else Case()
+    case = _of_slurm_jobs(slurm_jobs) if history.is_same_job(folder, record, slurm_jobs) else Case()
     ending = _ending(folder, record)
     is_known_to_slurm = case.state is not None
     if not (is_known_to_slurm and ending.state == JobState.UNKNOWN and not ending.ended):

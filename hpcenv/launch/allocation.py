@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hpcenv.errors import InputError
 from hpcenv.launch.cores import with_whole_cores
 from hpcenv.spec.job import Job
-from hpcenv.spec.resources import Resources, megabytes
+from hpcenv.spec.resources import Resources
 from hpcenv.spec.results import RoleSummary
 from hpcenv.spec.roles import Role
 from hpcenv.spec.site import Site
@@ -132,10 +132,6 @@ def _as_role(job: Job) -> Role:
         gpus //= tasks
     elif "gpus-per-task" not in options:
         gpus //= tasks_per_node
-    cpus, memory_mb = request.cpus_per_task or 1, None
-    if request.mem:
-        memory_mb = megabytes(request.mem) // tasks_per_node or None
-    elif request.mem_per_cpu:
-        memory_mb = megabytes(request.mem_per_cpu) * cpus
+    cpus, memory_mb = request.cpus_per_task or 1, request.task_memory_mb(tasks_per_node)
     build = job.builds[0] if job.builds else None
     return Role(name="main", command=(), build=build, tasks=tasks, cpus=cpus, memory_mb=memory_mb, gpus=gpus)

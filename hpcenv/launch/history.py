@@ -6,13 +6,14 @@ import itertools
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hpcenv.errors import ProcessError
 from hpcenv.launch import slurm
 from hpcenv.launch.queues import Origin
-from hpcenv.spec.job import JobState
+from hpcenv.spec.job import JobFolder, JobRecord, JobState
 
 # How far apart two records of one event may be, given slow controllers and the clocks of file servers.
 CLOCK_SLACK = 600.0
@@ -75,6 +76,11 @@ def look_up(job_id: str, cluster: str | None = None) -> list[SlurmJob]:
     known = {job.id for job in queued}
     forgotten = [job for job in _accounted(job_id, cluster) if job.id not in known]
     return queued + [job for job in forgotten if job.state != JobState.PENDING]
+
+
+def is_same_job(folder: JobFolder, record: JobRecord, slurm_jobs: Sequence[SlurmJob]) -> bool:
+    """Tell whether Slurm's job is the stored one. Clusters that share a home use the same ids, and maybe one name."""
+    return any(job.origin.distance_to(folder, record) is not None for job in slurm_jobs)
 
 
 def batch_script(job_id: str, cluster: str | None = None) -> str | None:

@@ -13,8 +13,8 @@ from hpcenv.store.jobs import Jobs
 def find_job(job_id: str, context: JobContext) -> StoredJob:
     """Find the job with an id. Say so if it may not be the expected one, and refuse to guess between live jobs."""
     job_id = str(job_id).strip()
-    if submitted_here := context.jobs.just_submitted(job_id):
-        return submitted_here
+    if remembered := context.jobs.remembered(job_id):
+        return remembered
     candidates = with_id(job_id, context.jobs)
     if not candidates:
         raise InputError(f"hpcenv did not submit a job {job_id}", fix="`hpcenv jobs` lists the jobs that it submitted")

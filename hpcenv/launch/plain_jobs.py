@@ -32,17 +32,14 @@ def find(job_id: str, context: JobContext, *, only_reads: bool = True) -> list[S
     If Slurm has given a stored job's id to a newer job, the id means that one only for a command that `only_reads`.
     """
     number = job_id.partition("_")[0]
-    if not (number.isdecimal() and slurm.is_installed()) or context.jobs.just_submitted(number):
+    if not (number.isdecimal() and slurm.is_installed()) or context.jobs.remembered(number):
         return None
     stored = lookup.with_id(number, context.jobs)
     cluster = slurm.chosen_clusters()
     if cluster and not slurm.names_one_cluster(cluster):
         return None
-    for folder, record in stored:
-        # Another cluster's job gives way only to --clusters, or if it was submitted there and has ended.
-        may_be_meant = slurm.can_reach(record) or record.state is None
-        if not (lookup.is_on_chosen_cluster(record) or (may_be_meant and not slurm.clusters_flag())):
-            continue
+    if meant := [job for job in stored if _may_be_meant(job[1])]:
+        folder, record = meant[0]
         newer = _newer_job(job_id, record, stored)
         if newer and only_reads:
             context.progress.note(f"this is your newer job {number}; an earlier job with that id is in {folder.path}")
@@ -66,6 +63,13 @@ def find(job_id: str, context: JobContext, *, only_reads: bool = True) -> list[S
     return tasks if tasks and not is_stored else None
 
 
+def _may_be_meant(record: JobRecord) -> bool:
+    """Another cluster's job gives way only to --clusters, or if it was submitted there and has ended."""
+    if lookup.is_on_chosen_cluster(record):
+        return True
+    return (slurm.can_reach(record) or record.state is None) and not slurm.clusters_flag()
+
+
 def _newer_job(job_id: str, record: JobRecord, stored: Sequence[StoredJob]) -> list[SlurmJob]:
     """Return the tasks of the user's job that got the id after `record` had it, unless it is one of `stored`."""
     try:
@@ -73,7 +77,7 @@ def _newer_job(job_id: str, record: JobRecord, stored: Sequence[StoredJob]) -> l
             tasks = [task for task in history.look_up(job_id, slurm.chosen_clusters()) if task.is_own]
     except ProcessError:
         return []
-    if record.submitted is None or any(task.origin.distance_to(*job) is not None for task in tasks for job in stored):
+    if record.submitted is None or any(history.is_same_job(*job, tasks) for job in stored):
         return []
     # With neither a log nor a command from Slurm, a requeued job would look like a newer one.
     is_told_apart = any(task.origin.log or task.origin.submit_line for task in tasks)

@@ -141,6 +141,14 @@ class Resources(Model):
         only_model = asked[0][0] if len(asked) == 1 else None
         return GpuRequest(count=total, model=only_model or None) if total else None
 
+    def task_memory_mb(self, tasks_per_node: int = 1) -> int | None:
+        """Return each task's share of the memory asked for, or None if none is asked for."""
+        if self.mem:
+            return megabytes(self.mem) // tasks_per_node or None
+        if self.mem_per_cpu:
+            return megabytes(self.mem_per_cpu) * (self.cpus_per_task or 1)
+        return None
+
     def in_gpu_style(self, style: GpuStyle) -> "Resources":
         """Rewrite the GPU request in a site's style, if that cannot change its meaning."""
         options, request, entries = self.options(), self.gpu_request(), self._gpu_gres()

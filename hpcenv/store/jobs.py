@@ -17,7 +17,7 @@ from hpcenv.store.layout import Layout
 class Jobs:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._submitted: dict[str | None, tuple[JobFolder, JobRecord]] = {}
+        self._remembered: dict[str | None, tuple[JobFolder, JobRecord]] = {}
 
     def new_folder(self, purpose: str) -> JobFolder:
         """An empty folder that only this user can read."""
@@ -36,12 +36,12 @@ class Jobs:
 
     def remember(self, folder: JobFolder, record: JobRecord) -> None:
         """Note that this command submitted or chose a job, so that its id means that job until the command ends."""
-        self._submitted[record.job_id] = folder, record
+        self._remembered[record.job_id] = folder, record
 
-    def just_submitted(self, job_id: str) -> tuple[JobFolder, JobRecord] | None:
-        if job_id not in self._submitted:
+    def remembered(self, job_id: str) -> tuple[JobFolder, JobRecord] | None:
+        if job_id not in self._remembered:
             return None
-        folder, record = self._submitted[job_id]
+        folder, record = self._remembered[job_id]
         return folder, self.read(folder) or record
 
     def read(self, folder: JobFolder) -> JobRecord | None:
