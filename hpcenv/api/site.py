@@ -68,4 +68,4 @@ def probe_site(
 
 def gpus(source: str | Path | None = None) -> GpuInventory:
     """List the GPUs of this machine, or those in a file of nvidia-smi's output ("-" is standard input)."""
-    return smi.read_here() if source is None else smi.read_file(Path(source))
+    return smi.with_capabilities(smi.read_here()) if source is None else smi.read_file(Path(source))

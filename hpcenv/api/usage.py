@@ -19,6 +19,7 @@ from hpcenv.launch.status import read_jobs, status_of
 from hpcenv.launch.stored_request import load_request
 from hpcenv.progress import Progress
 from hpcenv.provision.existing import as_gpu_build
+from hpcenv.spec.frameworks import FRAMEWORKS
 from hpcenv.spec.job import Array, Job, JobFolder, JobState
 from hpcenv.spec.report import Explanation
 from hpcenv.spec.resources import minutes
@@ -145,6 +146,7 @@ def _of_stored_job(
         job = load_request(stored_job).job
     if found.time_limit is None and job.resources.time and math.isfinite(limit := minutes(job.resources.time)):
         found.time_limit = math.ceil(limit) * 60 if record.on_slurm else round(limit * 60)
+    _note_reserved_gpu_memory(found, job)
     circumstances = Circumstances(
         states=states,
         site=workspace.site,
@@ -189,6 +191,16 @@ def _allocations(stored_job: StoredJob, job_id: str, cluster: str | None) -> lis
             if history.is_same_job(folder, record, history.look_up(job_id, cluster)):
                 return accounting.allocations(job_id, cluster)
     return []
+
+
+def _note_reserved_gpu_memory(found: Measurements, job: Job) -> None:
+    if not any((gpu.memory_peak_mb or 0) > 0.7 * (gpu.memory_total_mb or math.inf) for gpu in found.gpus):
+        return
+    for build in job.builds:
+        for framework in build.frameworks:
+            info = FRAMEWORKS[framework.name]
+            if info.reserves_gpu_memory:
+                found.omit(f"{info.title} takes most of a GPU's memory as it starts, however little it needs")
 
 
 def _cpu_build(job: Job) -> str | None:

@@ -32,6 +32,8 @@ class FrameworkInfo:
     """The versions from which `verify` tests that compiler, and bfloat16. Older ones lack all or part of them."""
     has_trainers: bool = False
     """Whether `bench run --trainers` works with it."""
+    reserves_gpu_memory: bool = False
+    """Whether by default it takes most of a GPU's memory as it starts: JAX 75%, and TensorFlow nearly all."""
     finds_nvcc_wheel_from: str | None = None
     """Versions before this one must be told where NVIDIA's wheel of ptxas and libdevice is."""
 
@@ -48,6 +50,7 @@ _TABLE = (
         compiler="XLA",
         compiles_from="2.5",
         bfloat16_from="2.13",
+        reserves_gpu_memory=True,
         finds_nvcc_wheel_from="2.18",
     ),
     FrameworkInfo(
@@ -81,6 +84,7 @@ _TABLE = (
         gpu_prefixes=("jax-cuda",),
         engine="jaxlib",
         compiler="XLA",
+        reserves_gpu_memory=True,
     ),
 )
 

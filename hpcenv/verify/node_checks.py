@@ -143,7 +143,7 @@ def cuda_init(node_facts: NodeFacts, probe: Probe, *, requested: int, is_mig: bo
     facts = probe.facts
     if not probe.ok:
         cuda = f"CUDA from {facts['path']}" if "path" in facts else "CUDA"
-        fix = _cuda_init_fix(probe, _bad_node_fix(node_facts))
+        fix = _cuda_init_fix(probe, node_facts)
         return Check.failed("cuda-init", f"{cuda} does not start: {probe.problem}", fix=fix)
     detail = f"{facts['path']} starts, supports CUDA up to {facts['cuda_version']} and sees {facts['devices']} GPU"
     if "memory_mib" in facts:
@@ -160,14 +160,18 @@ def cuda_init(node_facts: NodeFacts, probe: Probe, *, requested: int, is_mig: bo
     return Check.passed("cuda-init", detail)
 
 
-def _cuda_init_fix(probe: Probe, bad_node_fix: str) -> str:
+def _cuda_init_fix(probe: Probe, node_facts: NodeFacts) -> str:
     code = probe.facts.get("code")
+    bad_node_fix = _bad_node_fix(node_facts)
+    visible = node_facts.variables.get("CUDA_VISIBLE_DEVICES")
     if code == _STUB or "/stubs/" in probe.facts.get("path", ""):
         return "remove that file's folder from LD_LIBRARY_PATH; the file is a stub, which is only for linking"
     if code in (_MISMATCH, _BAD_COMPAT):
         return f"that file does not match the kernel's driver: remove it from LD_LIBRARY_PATH, or {bad_node_fix}"
     if code == _NOT_READY:
         return f"the node's fabric manager is not running: {bad_node_fix}"
+    if code == _NO_DEVICE and visible in ("", "-1"):
+        return f"CUDA_VISIBLE_DEVICES is '{visible}', which hides every GPU: remove the line that sets it"
     if code == _NO_DEVICE:
         return f"check that nothing changes CUDA_VISIBLE_DEVICES; if nothing does, {bad_node_fix}"
     if code and not probe.facts["uvm"]:

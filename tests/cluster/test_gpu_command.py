@@ -18,16 +18,16 @@ def test_the_gpu_tests_pass_and_save_what_they_saw(user, standin_driver, clean_e
         "PYTHONPATH": STANDINS,
         "PYTHONDONTWRITEBYTECODE": "1",
         "STANDIN_GPU": "healthy",
-        "STANDIN_USE": "95:20000 0:3",
+        "STANDIN_USE": "95:31000 0:3",
         "GPU_TEST_BUSY_SECONDS": "8",
         "CUDA_VISIBLE_DEVICES": "0,1",
     }
-    # The stand-in cannot pretend that a benchmark ran on a GPU.
-    command = [*program, "run", "--env", prefix, "--fixtures", tmp_path / "seen", "-k", "not bench"]
+    # The stand-in cannot pretend that a benchmark or a compiled kernel ran on a GPU.
+    command = [*program, "run", "--env", prefix, "--fixtures", tmp_path / "seen", "-k", "not bench and not kernels"]
     done = subprocess.run(
         command, cwd=ROOT, env=clean_environment | pretence, capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    saved = (tmp_path / "seen/tesla-v100-pcie-32gb-418.87.00/verify.json").read_text()
+    saved = (tmp_path / "seen/tesla-v100-pcie-32gb-418.87.00/output/verify.json").read_text()
     assert json.loads(saved)["reports"][0]["gpus_used"] == ["GPU:0", "GPU:1"]
     assert prefix not in saved

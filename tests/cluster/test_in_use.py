@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import time
 
 import pytest
 
@@ -97,6 +98,8 @@ def test_queued_jobs_keep_the_builds_that_they_will_get(owner):
     owner.write("steps/middle.sh", 'bash "$(dirname "$0")/inner.sh"')
     nested = sbatch(owner, "cd steps && bash ./middle.sh", "--hold")
     inherited = owner.json("create", "tool.yml", "--force")["path"]
+    # Slurm's times are whole seconds, so a job from the second of the activation may also have inherited the build.
+    time.sleep(1)
     inheriting = 'eval "$(hpcenv activate tool)"; sbatch --parsable --hold --output=%j.out --wrap greet'
     heir = owner.shell("bash", "-c", inheriting).stdout.strip()
     idle = owner.json("create", "tool.yml", "--force")["path"]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("tests.gpu.captures")
+pytest.register_assert_rewrite("tests.gpu.captures", "tests.gpu.failures")
 
 from tests.gpu import captures, environments  # noqa: E402
 
@@ -61,7 +61,7 @@ def saved(request, card, python, prefix, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def hpcenv(saved, tmp_path_factory):
-    """Run a command in a store of its own. Save what it printed as `name`, and return its JSON."""
+    """Run a command in a store of its own. Save what it printed as output/`name`, and return its JSON."""
     folder = tmp_path_factory.mktemp("user")
     own = {"HPCENV_HOME": folder / "store", "HPCENV_CACHE": folder / "cache", "XDG_CONFIG_HOME": folder / "config"}
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("HPCENV_")}
@@ -70,13 +70,19 @@ def hpcenv(saved, tmp_path_factory):
         command = [sys.executable, "-m", "hpcenv", *map(str, arguments), "--json"]
         env = inherited | own | variables
         done = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
-        saved.save(f"{name}.json", done.stdout)
-        saved.save(f"{name}.log", done.stderr)
+        saved.save(f"output/{name}.json", done.stdout)
+        saved.save(f"output/{name}.log", done.stderr)
         assert "Traceback" not in done.stderr
         answer = json.loads(done.stdout)
         assert "error" not in answer or not answer["error"], answer["error"]
         if answer.get("folder"):
-            saved.save_folder(name, Path(answer["folder"]))
+            saved.save_folder(f"output/{name}", Path(answer["folder"]))
         return answer
 
     return run
+
+
+@pytest.fixture(scope="session")
+def adopted(hpcenv, prefix):
+    """The name of the environment with the frameworks."""
+    return hpcenv("adopt", "adopt", "frameworks", "--prefix", prefix)["name"]

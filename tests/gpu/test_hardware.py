@@ -1,10 +1,13 @@
 """hpcenv on this machine's GPUs, with the frameworks that are installed here."""
 
+import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from hpcenv.provision.existing import describe_prefix
 from tests.gpu import captures, environments
 
 
@@ -32,6 +35,13 @@ def test_gpus_finds_the_card_healthy(hpcenv, card):
     assert inventory["problems"] == []
 
 
+def test_gpus_gives_the_compute_capability(hpcenv):
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    done = subprocess.run(query, capture_output=True, text=True, check=False)
+    expected = done.stdout.split()[0] if done.returncode == 0 else None
+    assert hpcenv("gpus", "gpus")["gpus"][0]["compute_cap"] == expected
+
+
 @pytest.fixture(scope="module")
 def gpu_count(hpcenv):
     """How many GPUs one process sees. Of MIG slices, it sees only one."""
@@ -40,8 +50,12 @@ def gpu_count(hpcenv):
 
 
 @pytest.fixture(scope="module")
-def report(hpcenv, prefix, gpu_count):
-    return hpcenv("verify", "verify", "--prefix", prefix, "--local", "--gres", f"gpu:{gpu_count}")["reports"][0]
+def report(hpcenv, saved, prefix, gpu_count):
+    answer = hpcenv("verify", "verify", "--prefix", prefix, "--local", "--gres", f"gpu:{gpu_count}")
+    saved.save_folder("verify", Path(answer["folder"]))
+    saved.save("verify/build.json", describe_prefix(prefix, gpu=True).model_dump_json())
+    saved.save("verify/report.json", json.dumps(answer["reports"][0]))
+    return answer["reports"][0]
 
 
 def test_verify_passes_on_the_gpu(report, card):
@@ -55,6 +69,7 @@ def test_verify_fails_when_the_gpu_is_hidden(hpcenv, prefix):
     (report,) = hpcenv("verify-hidden", *arguments, CUDA_VISIBLE_DEVICES="-1")["reports"]
     assert not report["ok"]
     assert report["gpus_used"] == []
+    assert any("hides every GPU" in (check["fix"] or "") for check in report["checks"])
 
 
 def test_check_predicts_that_the_card_fits(hpcenv, prefix, card):
@@ -83,20 +98,22 @@ def test_bench_trains_on_the_gpu(hpcenv, python, prefix, framework, tmp_path):
 
 
 BUSY = {
-    "pytorch": "import torch; x = torch.ones(4096, 4096, device='cuda'); step = lambda: (x @ x).sum().item()",
-    "jax": "import jax.numpy as np; x = np.ones((4096, 4096)); step = lambda: float((x @ x).sum())",
+    "torch": "import torch; x = torch.ones(8192, 8192, device='cuda'); step = lambda: (x @ x).sum().item()",
+    "jax": "import jax.numpy as np; x = np.ones((8192, 8192)); step = lambda: float((x @ x).sum())",
     "tensorflow": "import tensorflow as tf; x = tf.ones((4096, 4096)); step = lambda: float(tf.reduce_sum(x @ x))",
 }
 
 
-def test_usage_sees_a_busy_gpu(hpcenv, prefix, framework, tmp_path):
-    hpcenv(f"adopt-usage-{framework}", "adopt", f"usage-{framework}", "--prefix", prefix)
+@pytest.mark.parametrize("name", BUSY)
+def test_usage_sees_a_busy_gpu(hpcenv, python, adopted, name, tmp_path):
+    if name not in environments.describe(python)["frameworks"]:
+        pytest.skip(f"{name} is not installed")
     program = tmp_path / "busy.py"
-    seconds = os.environ.get("GPU_TEST_BUSY_SECONDS", "45")
+    seconds = os.environ.get("GPU_TEST_BUSY_SECONDS", "30")
     loop = f"import time\nend = time.time() + {seconds}\nwhile time.time() < end: step()\n"
-    program.write_text(f"{BUSY[framework]}\n{loop}")
-    job = hpcenv(f"submit-{framework}", "submit", f"usage-{framework}", "--local", "--wait", "python", program)
-    usage = hpcenv(f"usage-{framework}", "usage", job["job_id"])
+    program.write_text(f"{BUSY[name]}\n{loop}")
+    job = hpcenv(f"submit-{name}", "submit", adopted, "--local", "--wait", "python", program)
+    usage = hpcenv(f"usage-{name}", "usage", job["job_id"])
     assert usage["state"] == "COMPLETED", job["findings"]
     gpu = usage["gpus"][0]
     if hpcenv("gpus", "gpus")["gpus"][0]["mig_enabled"]:
@@ -104,3 +121,4 @@ def test_usage_sees_a_busy_gpu(hpcenv, prefix, framework, tmp_path):
     else:
         assert gpu["utilization_mean"] > 30
         assert 64 < gpu["memory_peak_mb"] <= gpu["memory_total_mb"]
+        assert any("takes most of a GPU's memory" in note for note in usage["notes"]) == (name != "torch")

@@ -3,6 +3,7 @@
 import subprocess
 
 from hpcenv import process
+from hpcenv.cuda.smi import merge
 from hpcenv.cuda.smi.cleanup import clean_lines
 from hpcenv.cuda.smi.detect import parse
 from hpcenv.cuda.smi.signatures import failure_for_status
@@ -25,6 +26,17 @@ def read_here(*, timeout: float = TIMEOUT_SECONDS) -> GpuInventory:
         missing = isinstance(error.__context__, FileNotFoundError)
         return from_run(_NOT_FOUND if missing else _CANNOT_RUN, error.message)
     return from_run(done.returncode, f"{done.stdout}\n{done.stderr}")
+
+
+def with_capabilities(inventory: GpuInventory) -> GpuInventory:
+    """Add the compute capability of this machine's GPUs. The XML lacks it, and old drivers refuse the question."""
+    if not inventory.gpus:
+        return inventory
+    try:
+        done = process.run(["nvidia-smi", "--query-gpu=uuid,compute_cap", "--format=csv"], timeout=TIMEOUT_SECONDS)
+        return merge.fullest([inventory, parse(done.stdout)])
+    except (ProcessError, InputError):
+        return inventory
 
 
 def from_run(status: int, output: str) -> GpuInventory:
