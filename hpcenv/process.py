@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -10,6 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from hpcenv.errors import ProcessError
+
+# Colours and the like. Apptainer writes them even to a file.
+TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[()][0-9A-B])")
 
 
 def run(
@@ -115,4 +119,5 @@ def describe_status(status: int) -> str:
 
 def tail(output: str, lines: int = 12) -> str:
     """The last lines of a program's output, for quoting in a message."""
-    return "\n".join([line.rstrip() for line in output.splitlines() if line.strip()][-lines:])
+    plain = TERMINAL_CODES.sub("", output)
+    return "\n".join([line.rstrip() for line in plain.splitlines() if line.strip()][-lines:])

@@ -45,6 +45,8 @@ def rank(logs: Sequence[Log], *, gpu: bool | None, completed: bool = False) -> R
     live: list[Incident] = []
     for incident in incidents:
         was_survived = _was_survived(incident, has_failed=has_failed, completed=completed)
+        if incident.event and incident.event.is_ignored and _says_why_jax_took_the_cpu(incident, incidents):
+            was_survived = False
         (ranking.survived if was_survived else live).append(incident)
     if has_failed and all(_tier(incident, live) == _Tier.GUESS for incident in live):
         # Something ended it, and a program may log its last exception itself.
@@ -112,6 +114,11 @@ def _was_survived(incident: Incident, *, has_failed: bool, completed: bool) -> b
     if is_finished:
         return True
     return event.is_followed_by_progress or (completed and event.kind == Kind.SLURM and not incident.row)
+
+
+def _says_why_jax_took_the_cpu(incident: Incident, incidents: Sequence[Incident]) -> bool:
+    """JAX logs the exception that stopped its CUDA plugin, and goes on."""
+    return any(other is incident or _explains(incident, other) for other in incidents if other.id == "jax-on-cpu")
 
 
 def _is_fatal_exception(incident: Incident) -> bool:

@@ -49,7 +49,14 @@ def _describe(soname: str, already_open: bool) -> Facts:
     if soname.startswith("libcudnn"):
         library.cudnnGetVersion.restype = ctypes.c_size_t
         found["version"] = library.cudnnGetVersion()
+        found["foreign_parts"] = _foreign_cudnn_parts(path)
     return found
+
+
+def _foreign_cudnn_parts(path: str) -> List[str]:
+    """cuDNN 9 opens its parts by name, so LD_LIBRARY_PATH can replace them even if the main file is the right one."""
+    parts = [file for file in mapped_files() if os.path.basename(file).startswith("libcudnn_")]
+    return [file for file in parts if os.path.dirname(file) != os.path.dirname(path)]
 
 
 def _in_wheels(pattern: str) -> List[str]:

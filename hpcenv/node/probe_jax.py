@@ -95,6 +95,8 @@ def _backend(options: Facts) -> Any:
 def compute(options: Facts) -> Iterator[Facts]:
     import arithmetic
 
+    if os.environ.get("JAX_PLATFORMS") == "cpu":
+        yield {"cpu_setting": "JAX_PLATFORMS=cpu"}
     yield from arithmetic.compute(_backend(options), options)
 
 

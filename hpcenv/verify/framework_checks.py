@@ -74,8 +74,11 @@ def gpu_used(build: Build, cuda_init: Probe, compute: Probe, training: Probe, *,
     # A new driver shows a process several MIG slices, but a framework may take only one.
     if used < (1 if is_mig else max(present, 1)):
         detail = f"CUDA sees {present} GPU, but {build.framework} uses {used}"
+        if setting := compute.facts.get("cpu_setting"):
+            fix = "remove the line that sets that variable"
+            return Check.failed("gpu-used", f"{detail}, because {setting} is set", fix=fix)
         reason = re.search(_WHY_NO_GPU, compute.log)
-        return compute.failed("gpu-used", f"{detail}: {reason[0][:300]}" if reason else detail)
+        return diagnosed("gpu-used", f"{detail}: {reason[0][:300]}" if reason else detail, compute, build)
     device = training.facts.get("ran_on")
     if device is None:
         return Check.skipped("gpu-used", "the training did not finish")
@@ -102,6 +105,10 @@ def _library_fix(build: Build, *, is_cudnn: bool) -> str:
     return f"add cudatoolkit={stack.cuda} and cudnn={major(stack.cudnn)} to the conda packages"
 
 
+def _take_off_path(file: str) -> str:
+    return f"take {Path(file).parent} off LD_LIBRARY_PATH, or unload the module that adds it"
+
+
 def library(build: Build, soname: str, probe: Probe) -> Check:
     id = f"library:{soname}"
     facts = probe.facts["libraries"][soname]
@@ -113,9 +120,13 @@ def library(build: Build, soname: str, probe: Probe) -> Check:
     is_outside = not is_within(facts["path"], build.path)
     other_copies = facts.get("others", [])
     hidden = [path for path in other_copies if is_outside and is_within(path, build.path)]
+    foreign_parts = facts.get("foreign_parts")
     if hidden:
-        fix = f"take {Path(facts['path']).parent} off LD_LIBRARY_PATH, or unload the module that adds it"
+        fix = _take_off_path(facts["path"])
         detail += f", which hides the environment's own {hidden[0]}"
+    elif foreign_parts:
+        fix = _take_off_path(foreign_parts[0])
+        detail += f", which loads another cuDNN's {foreign_parts[0]}"
     elif other_copies:
         detail += f", ahead of {', '.join(other_copies)}"
     if is_cudnn:
@@ -124,7 +135,7 @@ def library(build: Build, soname: str, probe: Probe) -> Check:
         stack = needs.of_build(build).stack
         if stack and not stack.accepts_cudnn(version):
             return Check.failed(id, f"{detail}, is too old: {build.framework} needs {stack.cudnn}", fix=fix)
-    if hidden:
+    if hidden or foreign_parts:
         return Check.warned(id, detail, fix=fix)
     if is_outside and build.cuda in ("conda", "pip"):
         return Check.warned(id, f"{detail}, from outside the environment", fix=fix)

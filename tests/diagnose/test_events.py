@@ -3,7 +3,7 @@
 import pytest
 
 from hpcenv.diagnose.cases import Case
-from hpcenv.diagnose.diagnosis import explain_case
+from hpcenv.diagnose.diagnosis import diagnose, explain_case
 from hpcenv.diagnose.scanner import scan_text
 
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
@@ -113,3 +113,31 @@ def test_a_script_is_not_blamed_for_a_program_that_aborts(before):
     findings = explain(log).findings
     assert {finding.id for finding in findings} == {"program-error"}
     assert findings[0].evidence == log.splitlines()[0]
+
+
+def jax_without_its_plugin(error):
+    return (
+        "ERROR:jax._src.xla_bridge:Jax plugin configuration error: Exception when calling xla_cuda13.initialize()\n"
+        + traceback(f"RuntimeError: operation cuInit(0) failed: {error}")
+    )
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("CUDA_ERROR_NO_DEVICE", "cuda-sees-no-gpu"),
+        ("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "driver-mismatch"),
+        ("Unknown CUDA error 34; cuGetErrorName failed.", "driver-stub"),
+        ("Unknown CUDA error 303; cuGetErrorName failed.", "driver-library-missing"),
+        ("something new", "jax-on-cpu"),
+    ],
+)
+@pytest.mark.parametrize("ending", ["", "An NVIDIA GPU may be present, but a CUDA-enabled jaxlib is not installed.\n"])
+def test_the_reason_why_jax_took_the_cpu_is_named(error, cause, ending):
+    assert [finding.id for finding in explain(jax_without_its_plugin(error) + ending).findings] == [cause]
+
+
+def test_a_job_with_no_gpu_does_not_fail_because_of_jaxs_plugin():
+    text = jax_without_its_plugin("Unknown CUDA error 303; cuGetErrorName failed.") + traceback("KeyError: 'label'")
+    (finding,) = diagnose([scan_text(text)], [], gpu=False)
+    assert "KeyError" in finding.cause

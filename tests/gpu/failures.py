@@ -43,7 +43,9 @@ FAILURES = {
     "torch-fork": Failure("torch", "cuda-after-fork", FORK),
     "torch-attention": Failure("torch", "attention-kernel", FLOAT32_ATTENTION),
     "torch-same-gpu": Failure("torch", "nccl-duplicate-gpu", TWO_RANKS_ON_ONE_GPU),
-    "jax-memory": Failure("jax", "gpu-out-of-memory", "import jax.numpy as np; np.ones((2**19, 2**19)).block_until_ready()"),
+    "jax-memory": Failure(
+        "jax", "gpu-out-of-memory", "import jax.numpy as np; np.ones((2**19, 2**19)).block_until_ready()"
+    ),
     "jax-hidden": Failure("jax", "cuda-sees-no-gpu", f"{HIDE_GPUS}import jax; jax.devices()"),
     "jax-hidden-needed": Failure("jax", "cuda-sees-no-gpu", f"{HIDE_GPUS}import jax; jax.devices('gpu')"),
 }

@@ -72,6 +72,15 @@ def test_verify_fails_when_the_gpu_is_hidden(hpcenv, prefix):
     assert any("hides every GPU" in (check["fix"] or "") for check in report["checks"])
 
 
+def test_verify_names_the_variable_that_keeps_jax_off_the_gpu(hpcenv, python, prefix):
+    if "jax" not in environments.describe(python)["frameworks"]:
+        pytest.skip("jax is not installed")
+    arguments = ("verify", "--prefix", prefix, "--local", "--gres", "gpu:1")
+    (report,) = hpcenv("verify-jax-on-cpu", *arguments, JAX_PLATFORMS="cpu")["reports"]
+    (failure,) = failures(report)
+    assert "because JAX_PLATFORMS=cpu is set" in failure
+
+
 def test_check_predicts_that_the_card_fits(hpcenv, prefix, card):
     (report,) = hpcenv("check", "check", prefix, "--gpu", card["name"], "--driver", card["driver_version"])["reports"]
     assert failures(report) == []

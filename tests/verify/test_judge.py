@@ -9,6 +9,7 @@ from hpcenv.cuda import smi
 from hpcenv.spec.gpu import Gpu, GpuInventory
 from hpcenv.spec.job import Outcome
 from hpcenv.spec.packages import Package
+from hpcenv.verify import node_checks
 from hpcenv.verify.facts import NodeFacts
 from hpcenv.verify.judge import judge
 from hpcenv.verify.stage import libraries_of
@@ -84,6 +85,23 @@ def test_healthy_facts_pass(report_on):
     assert [check.id for check in report.checks if check.status != "pass"] == list(NOT_TESTED)
 
 
+def test_apptainers_colours_are_left_out_of_a_report():
+    check = node_checks.environment(BUILD, entered=False, log="\x1b[91mERROR  : no capability\n\x1b[0m")
+    assert check.detail.endswith(": ERROR  : no capability")
+
+
+def test_a_cudnn_with_parts_of_another_is_a_warning(report_on):
+    mixed = library("libcudnn.so.7", path="/env/lib/libcudnn.so.7", version=7605, foreign_parts=["/x/libcudnn_ops.so"])
+    (warning,) = [check for check in report_on(mixed).checks if check.status == "warn"]
+    assert warning.detail.endswith("which loads another cuDNN's /x/libcudnn_ops.so")
+
+
+def test_a_full_gpu_is_named_as_the_reason_why_it_is_not_used(report_on, tmp_path):
+    (tmp_path / "compute.log").write_text("Failed to create stream executor: CUDA_ERROR_OUT_OF_MEMORY: out of memory")
+    (failure,) = [check for check in report_on(NO_DEVICES).checks if check.status == "fail"]
+    assert failure.detail.endswith("uses 0\nthe GPU's memory is full")
+
+
 NO_CUDA = {"cuda_init": error("cuInit returned 100", code=100), "compute": SKIPPED, "training": SKIPPED}
 NO_DEVICES = {**changed("compute", devices=[], matmul={}, convolution={}), "training": error("lists no GPU")}
 NOTHING_AFTER_IMPORT = dict.fromkeys(["libraries", "compute", "training"], SKIPPED)
@@ -131,6 +149,10 @@ CRASH = {"outcome": "crashed", "status": -11, "facts": {"devices": ["/GPU:0"]}}
         (changed("training", reload_difference=0.5), {}, "reload", "differ"),
         (changed("training", ran_on="/device:CPU:0"), {}, "gpu-used", "ran on /device:CPU:0"),
         (NO_DEVICES, {}, "gpu-used", "uses 0"),
+        (NO_DEVICES | changed("compute", devices=[], matmul={}, convolution={}, cpu_setting="JAX_PLATFORMS=cpu"), {},
+         "gpu-used", "because JAX_PLATFORMS=cpu is set"),
+        (library("libcudnn.so.7", path="/env/lib/libcudnn.so.7", version=7301, foreign_parts=["/x/libcudnn_graph.so"]),
+         {}, "library:libcudnn.so.7", "take /x off LD_LIBRARY_PATH"),
         ({"training": None}, {"state": "TIMEOUT"}, "job", "more time with -t"),
         ({"compute": None, "training": None}, {"state": "COMPLETED"}, "job", "before the checks were done"),
     ],

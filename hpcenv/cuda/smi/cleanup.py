@@ -2,7 +2,8 @@
 
 import re
 
-_ESCAPES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[()][0-9A-B])")
+from hpcenv.process import TERMINAL_CODES
+
 _INVISIBLE = re.compile("[\x00-\x08\x0e-\x1f\u200b\ufeff\ud800-\udfff]")
 _ODD_SPACES = re.compile("[\xa0\u2007\u2009\u202f]")
 _FIRST_LINE = re.compile(r"\| ?NVIDIA-SMI |(?<!=)=+NVSMI LOG|<nvidia_smi_log>|GPU \d+: .*\(UUID: ")
@@ -10,7 +11,7 @@ _LONGEST_PREFIX = 100
 
 
 def clean_lines(text: str) -> list[str]:
-    text = _ODD_SPACES.sub(" ", _INVISIBLE.sub("", _ESCAPES.sub("", text)))
+    text = _ODD_SPACES.sub(" ", _INVISIBLE.sub("", TERMINAL_CODES.sub("", text)))
     # A terminal turns the LF of a CRLF into a second CRLF.
     lines = [line.rstrip() for line in text.replace("\r\r\n", "\n").splitlines()]
     prefix = _prefix(lines)
