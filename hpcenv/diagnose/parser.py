@@ -34,9 +34,8 @@ _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+)(?:, in (?P<func
 _RICH_FRAME = re.compile(r"│ (?P<file>\S+\.py):(?P<line>\d+) in (?P<function>\S+)")
 _CHAINED = re.compile(r"The above exception was the direct cause|During handling of the above exception")
 _NESTED = re.compile(r"Original Traceback|terminated with the following error|RemoteTraceback|RayTaskError")
-_IGNORED = re.compile(
-    r"Exception ignored (in|on|while)|Error in atexit|--- Logging error ---|Jax plugin configuration error"
-)
+_IGNORED = re.compile(r"Exception ignored (in|on|while)|Error in atexit|--- Logging error ---")
+_JAX_PLUGIN_FAILED = "Jax plugin configuration error"
 _CLEAN_UP = ("__del__", "_run_finalizers", "_exitfunc")
 _EXCEPTION = re.compile(r"(\w+\.)*(_?[A-Z]\w*Error|(_?[A-Z]\w*)?(Exception|Interrupt))(\(\w+\))?(:( |$)|$|\(['\"])")
 # After frames, an exception can have any name.
@@ -159,6 +158,11 @@ class Parser:
         text = message.text
         if stamp := _LAUNCHER_TIME.search(text):
             self._note_time(stream.task, stamp[1])
+        if _JAX_PLUGIN_FAILED in text:
+            # The program goes on after the traceback that follows. This line is a finding of its own.
+            self._close(stream)
+            stream.next_is_ignored = True
+            return False
         if _IGNORED.search(text):
             self._close(stream)
             stream.next_is_ignored = True
