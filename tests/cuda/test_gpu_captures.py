@@ -8,14 +8,51 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu import captures, environments
+from hpcenv.diagnose.diagnosis import findings_in_text
+from hpcenv.spec.build import Build
+from hpcenv.spec.job import Outcome
+from hpcenv.spec.report import Report
+from hpcenv.verify import all_reduce_checks, between_nodes
+from hpcenv.verify.facts import read_node_facts
+from hpcenv.verify.judge import judge
+from tests.gpu import captures, environments, failures
 
 ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests/fixtures"
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("tests/fixtures/gpu/*/nvidia-smi*")), ids=str)
+def each(name, pattern):
+    paths = sorted(FIXTURES.glob(pattern))
+    assert paths, pattern
+    return pytest.mark.parametrize(name, paths, ids=lambda path: str(path.relative_to(FIXTURES)))
+
+
+@each("file", "gpu/*/nvidia-smi*")
 def test_a_capture_is_still_read_rightly(file):
     captures.assert_agrees_with_reference(file)
+
+
+@each("log", "gpu/*/failures/*.log")
+def test_a_real_failure_is_still_explained(log):
+    failures.assert_is_explained(log.stem, [finding.id for finding in findings_in_text(log.read_text())])
+
+
+@each("folder", "gpu/*/verify")
+def test_the_facts_of_a_real_gpu_still_pass(folder):
+    build = Build.model_validate_json((folder / "build.json").read_text())
+    saved = Report.model_validate_json((folder / "report.json").read_text())
+    outcome = Outcome(job_id=None, state="COMPLETED", exit_code=0)
+    gpus = len(saved.gpus_used)
+    report = judge(build, folder / saved.build, read_node_facts(folder), outcome, stderr="", gpus=gpus, floor=0.7)
+    assert {check.id: check.status for check in report.checks} == {check.id: check.status for check in saved.checks}
+    assert report.gpus_used == saved.gpus_used
+
+
+@each("folder", "nccl/*")
+def test_a_real_all_reduce_through_nccl_is_still_read(folder):
+    check = all_reduce_checks.between_nodes(between_nodes.read_peers(folder, 2), 1)
+    assert check.status == "pass"
+    assert "in 2 processes (one for each GPU), by NCCL over NET/Socket: 1.4" in check.detail
 
 
 @pytest.mark.parametrize(
@@ -43,14 +80,14 @@ def test_a_capture_does_not_identify_the_machine(tmp_path):
     uuid = "GPU-1b2c3d4e-aaaa-bbbb-cccc-0123456789ab"
     text = f"""\
 {socket.gethostname()} /users/ada/venv/lib /users/ada/x {uuid} {uuid}
-<serial>1654123456789</serial>
+<serial>1654123456789</serial><pdi>N/A</pdi>
     Serial Number : 1654123456789
 <process_name>/users/bob/train</process_name>"""
     saved.save("seen.txt", text)
     numbered = "GPU-00000000-0000-0000-0000-000000000001"
     assert (tmp_path / "seen.txt").read_text().splitlines() == [
         f"node /env/lib /home/x {numbered} {numbered}",
-        "<serial>0</serial>",
+        "<serial>0</serial><pdi>N/A</pdi>",
         "    Serial Number : 0",
         "<process_name>python</process_name>",
     ]

@@ -17,7 +17,7 @@ FORMATS = {
     "nvidia-smi-list.txt": ["-L"],
 }
 UUID = re.compile(r"\b(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
-SERIAL = re.compile(r"(?i)((?:serial[ _number]*|pdi|gpu_fabric_guid|fabric guid|cluster_?uuid) *[:>] ?)[\w-]+")
+SERIAL = re.compile(r"(?i)((?:serial[ _number]*|pdi|gpu_fabric_guid|fabric guid|cluster_?uuid) *[:>] ?)(?!N/A)[\w-]+")
 PROCESS_NAME = re.compile(r"(<process_name>|\n +Name +: )[^<\n]*")
 
 
@@ -47,7 +47,8 @@ class Captures:
     def save_folder(self, name, folder):
         """Save a job's facts and logs."""
         for file in sorted(folder.rglob("*")):
-            if file.suffix in (".json", ".log", ".txt", ".status", ".err", ".out") and file.is_file():
+            is_wanted = file.suffix in (".json", ".log", ".txt", ".status", ".err", ".out") or file.name == "entered"
+            if is_wanted and file.is_file():
                 self.save(Path(name, file.relative_to(folder)), file.read_text(errors="replace"))
 
     def _numbered(self, match):
