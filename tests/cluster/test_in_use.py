@@ -98,10 +98,11 @@ def test_queued_jobs_keep_the_builds_that_they_will_get(owner):
     owner.write("steps/middle.sh", 'bash "$(dirname "$0")/inner.sh"')
     nested = sbatch(owner, "cd steps && bash ./middle.sh", "--hold")
     inherited = owner.json("create", "tool.yml", "--force")["path"]
-    # Slurm's times are whole seconds, so a job from the second of the activation may also have inherited the build.
+    # Slurm's times are whole seconds. The heir needs a second of its own, or another job could be named in its place.
     time.sleep(1)
     inheriting = 'eval "$(hpcenv activate tool)"; sbatch --parsable --hold --output=%j.out --wrap greet'
     heir = owner.shell("bash", "-c", inheriting).stdout.strip()
+    time.sleep(1)
     idle = owner.json("create", "tool.yml", "--force")["path"]
     by_name = sbatch(owner, "hpcenv run tool -- greet", "--hold")
     done = owner.hpcenv("remove", "tool", "--json")

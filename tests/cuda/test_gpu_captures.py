@@ -19,6 +19,7 @@ from tests.gpu import captures, environments, failures
 
 ROOT = Path(__file__).parents[2]
 FIXTURES = ROOT / "tests/fixtures"
+NOT_SAVED = ("package", "binaries", "build-tools")
 
 
 def each(name, pattern):
@@ -44,7 +45,8 @@ def test_the_facts_of_a_real_gpu_still_pass(folder):
     outcome = Outcome(job_id=None, state="COMPLETED", exit_code=0)
     gpus = len(saved.gpus_used)
     report = judge(build, folder / saved.build, read_node_facts(folder), outcome, stderr="", gpus=gpus, floor=0.7)
-    assert {check.id: check.status for check in report.checks} == {check.id: check.status for check in saved.checks}
+    expected = {check.id: check.status for check in saved.checks if not check.id.startswith(NOT_SAVED)}
+    assert {check.id: check.status for check in report.checks} == expected
     assert report.gpus_used == saved.gpus_used
 
 

@@ -44,11 +44,11 @@ class Captures:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
 
-    def save_folder(self, name, folder):
+    def save_folder(self, name, folder, leaving_out=()):
         """Save a job's facts and logs."""
         for file in sorted(folder.rglob("*")):
             is_wanted = file.suffix in (".json", ".log", ".txt", ".status", ".err", ".out") or file.name == "entered"
-            if is_wanted and file.is_file():
+            if is_wanted and file.is_file() and file.name not in leaving_out:
                 self.save(Path(name, file.relative_to(folder)), file.read_text(errors="replace"))
 
     def _numbered(self, match):

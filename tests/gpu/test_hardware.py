@@ -52,7 +52,8 @@ def gpu_count(hpcenv):
 @pytest.fixture(scope="module")
 def report(hpcenv, saved, prefix, gpu_count):
     answer = hpcenv("verify", "verify", "--prefix", prefix, "--local", "--gres", f"gpu:{gpu_count}")
-    saved.save_folder("verify", Path(answer["folder"]))
+    # These are large, and do not depend on the GPU.
+    saved.save_folder("verify", Path(answer["folder"]), leaving_out=("imports.json", "binaries.json"))
     saved.save("verify/build.json", describe_prefix(prefix, gpu=True).model_dump_json())
     saved.save("verify/report.json", json.dumps(answer["reports"][0]))
     return answer["reports"][0]
