@@ -132,7 +132,7 @@ def _notes_on(ranking: Ranking, case: Case) -> list[str]:
     notes = []
     if len(ranking.causes) > _MAX_FINDINGS:
         notes.append(f"{len(ranking.causes) - _MAX_FINDINGS} later errors are not shown")
-    if case.state == JobState.COMPLETED and any(incident.kind == Kind.EXCEPTION for incident in ranking.causes):
+    if case.state == JobState.COMPLETED and any(incident.may_stop_python for incident in ranking.causes):
         notes.append("Slurm says COMPLETED, because the script's last command succeeded; `set -e` stops at an error")
     shown = [incident.event for incident in ranking.causes]
     for heading, incidents in (

@@ -68,6 +68,8 @@ class Event:
     line_numbers: set[int] = field(default_factory=set)
     is_ignored: bool = False
     """Python itself says that it went on, as after an exception in a destructor."""
+    is_from_plugin: bool = False
+    """It stopped one of JAX's plugins. JAX logs that and goes on, usually with the CPU."""
     follows_progress: bool = False
     is_followed_by_progress: bool = False
     is_followed_by_finish: bool = False

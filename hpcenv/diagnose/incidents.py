@@ -55,6 +55,14 @@ class Incident:
         return self.event.kind if self.event else None
 
     @property
+    def is_from_plugin(self) -> bool:
+        return self.event is not None and self.event.is_from_plugin
+
+    @property
+    def may_stop_python(self) -> bool:
+        return self.kind == Kind.EXCEPTION and not self.is_from_plugin
+
+    @property
     def where(self) -> str | None:
         return f"{self.log.name}:{self.line_number}" if self.log.name else None
 
@@ -160,6 +168,11 @@ def _in_own_words(incident: Incident) -> tuple[str, str]:
     if event.kind == Kind.REFUSAL:
         return f"{speaker} {_refusal_text(event.messages)}", f"do as that message says; {fix}"
     text = event.first.summary
+    if event.is_from_plugin:
+        # Some of JAX's messages give their reason only on the next lines.
+        reason = shorten(" ".join([text, *event.first.more[:2]]))
+        fix = "install jax, jaxlib and the plugin in one version; without its GPU plugin, JAX uses the CPU"
+        return f"one of JAX's plugins did not start: {reason}", f"correct what that message names, and {fix}"
     if event.kind == Kind.PROGRAM and event.first.more:
         text = event.first.more[0].removeprefix("what():").strip()
     cause = f"{speaker} {shorten(text)}"

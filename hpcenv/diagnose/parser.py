@@ -35,7 +35,7 @@ _RICH_FRAME = re.compile(r"│ (?P<file>\S+\.py):(?P<line>\d+) in (?P<function>\
 _CHAINED = re.compile(r"The above exception was the direct cause|During handling of the above exception")
 _NESTED = re.compile(r"Original Traceback|terminated with the following error|RemoteTraceback|RayTaskError")
 _IGNORED = re.compile(r"Exception ignored (in|on|while)|Error in atexit|--- Logging error ---")
-_JAX_PLUGIN_FAILED = "Jax plugin configuration error"
+_JAX_PLUGIN = re.compile(r"Jax plugin configuration error: (Exception when calling|.{0,100}could not be loaded)")
 _CLEAN_UP = ("__del__", "_run_finalizers", "_exitfunc")
 _EXCEPTION = re.compile(r"(\w+\.)*(_?[A-Z]\w*Error|(_?[A-Z]\w*)?(Exception|Interrupt))(\(\w+\))?(:( |$)|$|\(['\"])")
 # After frames, an exception can have any name.
@@ -97,6 +97,7 @@ class _Stream:
     next_is_chained: bool = False
     next_is_nested: bool = False
     next_is_ignored: bool = False
+    next_is_from_plugin: bool = False
     lines_left: int = 0
 
 
@@ -158,14 +159,12 @@ class Parser:
         text = message.text
         if stamp := _LAUNCHER_TIME.search(text):
             self._note_time(stream.task, stamp[1])
-        if _JAX_PLUGIN_FAILED in text:
-            # The program goes on after the traceback that follows. This line is a finding of its own.
-            self._close(stream)
-            stream.next_is_ignored = True
-            return False
         if _IGNORED.search(text):
             self._close(stream)
             stream.next_is_ignored = True
+        elif _JAX_PLUGIN.search(text):
+            self._close(stream)
+            stream.next_is_from_plugin = True
         elif _CHAINED.search(text):
             stream.next_is_chained, stream.lines_left = True, 0
         elif _TRACEBACK.search(text):
@@ -248,7 +247,8 @@ class Parser:
         is_ignored = kind == Kind.EXCEPTION and (stream.next_is_ignored or is_clean_up)
         stream.event = Event(kind, [message], stream.task, stream.rank, is_ignored=is_ignored)
         stream.event.follows_progress = self._has_progress
-        stream.next_is_ignored = False
+        stream.event.is_from_plugin = kind == Kind.EXCEPTION and stream.next_is_from_plugin
+        stream.next_is_ignored = stream.next_is_from_plugin = False
 
     def _close(self, stream: _Stream) -> None:
         if stream.event:

@@ -12,6 +12,7 @@ from hpcenv.diagnose.scanner import Log
 
 # Slurm's own verdicts. They are written last, but what fails just before them is their effect.
 _KILLS = ("out-of-memory", "node-failure")
+_JAX_WITHOUT_GPU = ("jax-on-cpu", "jax-no-gpu")
 _IMPORT_ERROR = re.compile(r"(Import|ModuleNotFound|Syntax)Error")
 
 
@@ -45,7 +46,8 @@ def rank(logs: Sequence[Log], *, gpu: bool | None, completed: bool = False) -> R
     live: list[Incident] = []
     for incident in incidents:
         was_survived = _was_survived(incident, has_failed=has_failed, completed=completed)
-        if incident.event and incident.event.is_ignored and _says_why_jax_took_the_cpu(incident, incidents):
+        if incident.is_from_plugin and (incident.row or any(other.id in _JAX_WITHOUT_GPU for other in incidents)):
+            # The run went on, but without its GPU.
             was_survived = False
         (ranking.survived if was_survived else live).append(incident)
     if has_failed and all(_tier(incident, live) == _Tier.GUESS for incident in live):
@@ -58,7 +60,7 @@ def rank(logs: Sequence[Log], *, gpu: bool | None, completed: bool = False) -> R
         (ranking.effects if _is_effect(incident, ordered) else ranking.causes).append(incident)
     # Rows may each be the effect of another.
     ranking.causes = _without_repeats(ranking.causes or ordered[:1])
-    has_stopped = has_failed or any(incident.kind == Kind.EXCEPTION for incident in ranking.causes)
+    has_stopped = has_failed or any(incident.may_stop_python for incident in ranking.causes)
     ranking.finished = (completed or any(log.finish_line for log in logs)) and not has_stopped
     return ranking
 
@@ -70,6 +72,8 @@ def _for_this_job(incidents: list[Incident], logs: Sequence[Log], *, gpu: bool |
     kept = []
     for incident in incidents:
         row = incident.row
+        if incident.is_from_plugin and is_cpu_job:
+            continue
         if row and row.without_gpu == "fatal" and gpu is False:
             kept.append(replace(incident, row=failures()["no-gpu-requested"]))
         elif row and (
@@ -116,13 +120,8 @@ def _was_survived(incident: Incident, *, has_failed: bool, completed: bool) -> b
     return event.is_followed_by_progress or (completed and event.kind == Kind.SLURM and not incident.row)
 
 
-def _says_why_jax_took_the_cpu(incident: Incident, incidents: Sequence[Incident]) -> bool:
-    """JAX logs the exception that stopped its CUDA plugin, and goes on."""
-    return any(other is incident or _explains(incident, other) for other in incidents if other.id == "jax-on-cpu")
-
-
 def _is_fatal_exception(incident: Incident) -> bool:
-    return incident.kind == Kind.EXCEPTION and (incident.row is None or incident.row.rank in ("root", "error"))
+    return incident.may_stop_python and (incident.row is None or incident.row.rank in ("root", "error"))
 
 
 def _is_before(one: Incident, other: Incident) -> bool:
@@ -130,6 +129,8 @@ def _is_before(one: Incident, other: Incident) -> bool:
 
 
 def _tier(incident: Incident, everything: Sequence[Incident]) -> _Tier:
+    if incident.is_from_plugin:
+        return _Tier.WARNING
     row = incident.row
     exceptions = [other for other in everything if _is_fatal_exception(other) and other.event is not incident.event]
     if (row.goes_on if row else incident.kind == Kind.SHELL) and exceptions:
@@ -149,6 +150,8 @@ def _tier(incident: Incident, everything: Sequence[Incident]) -> _Tier:
 
 
 def _explains(cause: Incident, effect: Incident) -> bool:
+    if cause.is_from_plugin and effect.id in _JAX_WITHOUT_GPU:
+        return cause is not effect
     return cause.row is not None and effect.id in cause.row.explains
 
 

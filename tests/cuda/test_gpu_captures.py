@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import hpcenv
 from hpcenv.diagnose.diagnosis import findings_in_text
 from hpcenv.spec.build import Build
 from hpcenv.spec.job import Outcome
@@ -101,3 +102,24 @@ def test_a_linked_venv_has_the_same_packages_less_the_hidden_ones(tmp_path):
     names = subprocess.check_output([python, "-I", "-c", code], text=True).split()
     assert "pydantic" in names
     assert "pytest" not in names
+
+
+FIRST_UUID = "GPU-00000000-0000-0000-0000-000000000001"
+
+
+@pytest.mark.parametrize(
+    ("answer", "capability"),
+    [
+        (f"printf 'uuid, compute_cap\\n{FIRST_UUID}, 9.0\\n'", "9.0"),
+        (f"printf 'uuid, compute_cap\\nGPU-aa, 7.0\\n{FIRST_UUID}, 9.0\\n'", "9.0"),
+        ("echo 'Field compute_cap is not a valid field to query.'; exit 2", None),
+        ("echo what", None),
+    ],
+)
+def test_gpus_asks_this_machine_for_the_compute_capability(write, tmp_path, monkeypatch, answer, capability):
+    report = FIXTURES / "gpu/nvidia-h100-80gb-hbm3-580.178.04/nvidia-smi.xml"
+    write("nvidia-smi", f"#!/bin/sh\n[ $1 = -q ] && exec /bin/cat '{report}'\n{answer}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    inventory = hpcenv.gpus()
+    assert inventory.driver_version == "580.178.04"
+    assert [gpu.compute_cap for gpu in inventory.gpus] == [capability]

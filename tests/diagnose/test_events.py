@@ -129,7 +129,7 @@ def jax_without_its_plugin(error):
         ("CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "driver-mismatch"),
         ("Unknown CUDA error 34; cuGetErrorName failed.", "driver-stub"),
         ("Unknown CUDA error 303; cuGetErrorName failed.", "driver-library-missing"),
-        ("something new", "jax-on-cpu"),
+        ("something new", "python-error"),
     ],
 )
 @pytest.mark.parametrize("ending", ["", "An NVIDIA GPU may be present, but a CUDA-enabled jaxlib is not installed.\n"])
@@ -141,3 +141,29 @@ def test_a_job_with_no_gpu_does_not_fail_because_of_jaxs_plugin():
     text = jax_without_its_plugin("Unknown CUDA error 303; cuGetErrorName failed.") + traceback("KeyError: 'label'")
     (finding,) = diagnose([scan_text(text)], [], gpu=False)
     assert "KeyError" in finding.cause
+
+
+NO_GPU_BACKEND = traceback("RuntimeError: Unknown backend: 'gpu' requested")
+
+
+@pytest.mark.parametrize("error", ["CUDA_ERROR_UNKNOWN", "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH", "something new"])
+def test_jaxs_plugin_is_blamed_first_only_for_a_missing_gpu(error):
+    assert "KeyError" in explain(jax_without_its_plugin(error) + traceback("KeyError: 'label'")).findings[0].cause
+    assert error in explain(jax_without_its_plugin(error) + NO_GPU_BACKEND).findings[0].evidence
+
+
+def test_an_unknown_failure_of_jaxs_plugin_is_quoted():
+    (finding,) = explain(jax_without_its_plugin("old cuDNN") + "No GPU/TPU found, falling back to CPU.\n").findings
+    assert finding.cause.startswith("one of JAX's plugins did not start: RuntimeError: operation cuInit(0) failed: old")
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        "Jax plugin configuration error: Plugin module jax_plugins.xla_cuda12 does not exist",
+        "a.py:3: UserWarning: Flash Attention kernel failed due to: No available kernel. Aborting execution.",
+    ],
+)
+def test_a_warning_does_not_hide_a_later_exception(warning):
+    (finding,) = explain(f"{warning}\n" + traceback("KeyError: 'label'")).findings
+    assert finding.cause.startswith("Python stopped with KeyError")

@@ -3,7 +3,6 @@
 import subprocess
 
 from hpcenv import process
-from hpcenv.cuda.smi import merge
 from hpcenv.cuda.smi.cleanup import clean_lines
 from hpcenv.cuda.smi.detect import parse
 from hpcenv.cuda.smi.signatures import failure_for_status
@@ -34,9 +33,10 @@ def with_capabilities(inventory: GpuInventory) -> GpuInventory:
         return inventory
     try:
         done = process.run(["nvidia-smi", "--query-gpu=uuid,compute_cap", "--format=csv"], timeout=TIMEOUT_SECONDS)
-        return merge.fullest([inventory, parse(done.stdout)])
+        capabilities = {gpu.uuid: gpu.compute_cap for gpu in parse(done.stdout).gpus}
     except (ProcessError, InputError):
         return inventory
+    return inventory.replace(gpus=[gpu.replace(compute_cap=capabilities.get(gpu.uuid)) for gpu in inventory.gpus])
 
 
 def from_run(status: int, output: str) -> GpuInventory:
