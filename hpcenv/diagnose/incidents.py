@@ -171,8 +171,11 @@ def _in_own_words(incident: Incident) -> tuple[str, str]:
     if event.is_from_plugin:
         # Some of JAX's messages give their reason only on the next lines.
         reason = shorten(" ".join([text, *event.first.more[:2]]))
-        fix = "install jax, jaxlib and the plugin in one version; without its GPU plugin, JAX uses the CPU"
-        return f"one of JAX's plugins did not start: {reason}", f"correct what that message names, and {fix}"
+        fix = (
+            "correct what that message names, and install jax, jaxlib and the plugin in one version; "
+            "without its GPU plugin, JAX uses the CPU"
+        )
+        return f"one of JAX's plugins did not start: {reason}", fix
     if event.kind == Kind.PROGRAM and event.first.more:
         text = event.first.more[0].removeprefix("what():").strip()
     cause = f"{speaker} {shorten(text)}"

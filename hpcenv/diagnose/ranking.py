@@ -42,13 +42,11 @@ def rank(logs: Sequence[Log], *, gpu: bool | None, completed: bool = False) -> R
     """`gpu` is whether the job asked for one, if that is known. `completed` is whether its exit status was 0."""
     incidents = _for_this_job([incident for log in logs for incident in incidents_in(log)], logs, gpu=gpu)
     has_failed = any(_shows_failure(incident) for incident in incidents) and not completed
+    jax_lacks_gpu = any(incident.id in _JAX_WITHOUT_GPU for incident in incidents)
     ranking = Ranking()
     live: list[Incident] = []
     for incident in incidents:
-        was_survived = _was_survived(incident, has_failed=has_failed, completed=completed)
-        if incident.is_from_plugin and (incident.row or any(other.id in _JAX_WITHOUT_GPU for other in incidents)):
-            # The run went on, but without its GPU.
-            was_survived = False
+        was_survived = _was_survived(incident, has_failed=has_failed, completed=completed, jax_lacks_gpu=jax_lacks_gpu)
         (ranking.survived if was_survived else live).append(incident)
     if has_failed and all(_tier(incident, live) == _Tier.GUESS for incident in live):
         # Something ended it, and a program may log its last exception itself.
@@ -97,7 +95,10 @@ def _shows_failure(incident: Incident) -> bool:
     return incident.kind == Kind.EXIT or incident.id in (*_KILLS, "killed", "worker-killed", "segmentation-fault")
 
 
-def _was_survived(incident: Incident, *, has_failed: bool, completed: bool) -> bool:
+def _was_survived(incident: Incident, *, has_failed: bool, completed: bool, jax_lacks_gpu: bool) -> bool:
+    if incident.is_from_plugin and (incident.row or jax_lacks_gpu):
+        # The run went on, but without its GPU.
+        return False
     event = incident.event
     if event is None and incident.row and incident.row.rank in ("error", "symptom") and not incident.row.goes_on:
         return not has_failed and incident.line_number < incident.log.finish_line

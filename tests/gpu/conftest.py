@@ -33,6 +33,22 @@ def python():
 
 
 @pytest.fixture(scope="session")
+def frameworks(python):
+    return environments.describe(python)["frameworks"]
+
+
+@pytest.fixture(scope="session")
+def require(frameworks):
+    """Skip a test if a framework is not installed."""
+
+    def skip_without(name):
+        if name not in frameworks:
+            pytest.skip(f"{name} is not installed")
+
+    return skip_without
+
+
+@pytest.fixture(scope="session")
 def prefix(python, tmp_path_factory):
     return environments.as_environment(python, tmp_path_factory.getbasetemp() / "system")
 

@@ -4,15 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu import environments
 from tests.gpu.failures import FAILURES, assert_is_explained
 
 
 @pytest.mark.parametrize("name", FAILURES)
-def test_explain_names_the_cause(hpcenv, saved, python, adopted, name, tmp_path):
+def test_explain_names_the_cause(hpcenv, saved, require, adopted, name, tmp_path):
     failure = FAILURES[name]
-    if failure.framework not in environments.describe(python)["frameworks"]:
-        pytest.skip(f"{failure.framework} is not installed")
+    require(failure.framework)
     program = tmp_path / "train.py"
     program.write_text(failure.program)
     job = hpcenv(f"submit-{name}", "submit", adopted, "--local", "--gres", "gpu:1", "--wait", "python", program)

@@ -73,9 +73,8 @@ def test_verify_fails_when_the_gpu_is_hidden(hpcenv, prefix):
     assert any("hides every GPU" in (check["fix"] or "") for check in report["checks"])
 
 
-def test_verify_names_the_variable_that_keeps_jax_off_the_gpu(hpcenv, python, prefix):
-    if "jax" not in environments.describe(python)["frameworks"]:
-        pytest.skip("jax is not installed")
+def test_verify_names_the_variable_that_keeps_jax_off_the_gpu(hpcenv, require, prefix):
+    require("jax")
     arguments = ("verify", "--prefix", prefix, "--local", "--gres", "gpu:1")
     (report,) = hpcenv("verify-jax-on-cpu", *arguments, JAX_PLATFORMS="cpu")["reports"]
     (failure,) = failures(report)
@@ -92,9 +91,8 @@ def test_check_refuses_a_driver_that_is_too_old(hpcenv, prefix, card):
     assert "384.81" in " ".join(failures(report))
 
 
-def test_bench_trains_on_the_gpu(hpcenv, python, prefix, framework, tmp_path):
+def test_bench_trains_on_the_gpu(hpcenv, python, prefix, frameworks, framework, tmp_path):
     # bench measures an environment's first framework, so a later one gets an environment without those before it.
-    frameworks = environments.describe(python)["frameworks"]
     earlier = frameworks[: frameworks.index(framework)]
     if earlier and environments.is_conda(prefix):
         pytest.skip(f"bench measures only {frameworks[0]} in this conda environment")
@@ -115,9 +113,8 @@ BUSY = {
 
 
 @pytest.mark.parametrize("name", BUSY)
-def test_usage_sees_a_busy_gpu(hpcenv, python, adopted, name, tmp_path):
-    if name not in environments.describe(python)["frameworks"]:
-        pytest.skip(f"{name} is not installed")
+def test_usage_sees_a_busy_gpu(hpcenv, require, adopted, name, tmp_path):
+    require(name)
     program = tmp_path / "busy.py"
     seconds = os.environ.get("GPU_TEST_BUSY_SECONDS", "30")
     loop = f"import time\nend = time.time() + {seconds}\nwhile time.time() < end: step()\n"
